@@ -5,6 +5,7 @@ mod backlog;
 mod guard;
 mod letter;
 mod letters;
+mod named;
 mod outbox;
 mod pace;
 mod prune;

@@ -1,9 +1,14 @@
 //! Writes the ledger's record: position, progress and dead letters, in one statement.
 
+use std::sync::LazyLock;
+use std::time::SystemTime;
+
 use walrelay_core::Event;
 use walrelay_core::ledger::{Origin, Parked, Reason, Record};
 use walrelay_postgres::tokio_postgres::types::PgLsn;
 
+use super::backlog::OF_THIS_RELAY;
+use super::named::Named;
 use super::state::LOST_EPOCH;
 use super::{Receipt, Store};
 use crate::failure::Result;
@@ -17,41 +22,64 @@ const UNTRANSLATABLE: &str = "22P05";
 
 /// Everything hangs on `fence`, so a stale epoch writes nothing. A repeat after a lost answer parks
 /// nothing twice; at worst it counts a row's failures twice.
-const RECORD: &str = "
-    with fence as (
-        update walrelay.relay set writes = writes + 1,
-            position = greatest(position, $3), done_until = greatest(done_until, $4),
-            through_lsn = $5, through_ordinal = $6, except_lsns = $7, except_ordinals = $8
-        where name = $1 and epoch = $2 returning history, writes),
-    delivered_rows as (
-        delete from walrelay.backlog using fence
-        where outbox = any (array(select id from walrelay.outbox where relay = $1)) and id = any ($9)),
-    receipts as (
-        insert into walrelay.receipt (outbox, event_ids, sent, failures)
-        select outbox, array_agg(event_id), array_agg(sent), array_agg(failures)
-        from fence, unnest($27::integer[], $28::text[], $29::boolean[], $30::integer[]) r (outbox, event_id, sent, failures)
-        group by outbox),
-    delivered_letters as (
-        delete from walrelay.dead_letter using fence where id = any ($10)),
-    parked as (
-        select * from fence, unnest($11::bigint[], $12::pg_lsn[], $13::bigint[], $14::text[], $15::text[],
-            $16::text[], $17::text[], $18::bigint[], $19::bigint[], $20::text[], $21::text[], $22::text[],
-            $23::bytea[], $24::timestamptz[], $25::integer[], $26::timestamptz[])
-        as p (letter, commit_lsn, ordinal, event_id, key, exchange, routing_key, lane, route, reason, detail,
-            row_columns, row_values, committed_at, outbox, not_before)),
-    parked_again as (
-        update walrelay.dead_letter d set sending = false, reason = p.reason, detail = p.detail,
-            exchange = p.exchange, routing_key = p.routing_key, route = p.route,
-            due_at = coalesce(p.not_before, due_at), lane = case when p.not_before is null then d.lane end
-        from parked p where d.id = p.letter),
-    parked_anew as (
-        insert into walrelay.dead_letter (relay, history, commit_lsn, ordinal, event_id, key, exchange,
-            routing_key, lane, route, reason, detail, row_columns, row_values, committed_at, outbox, due_at)
-        select $1, history, commit_lsn, ordinal, event_id, key, exchange,
-            routing_key, lane, route, reason, detail, row_columns, row_values, committed_at, outbox, not_before
-        from parked where letter is null
-        on conflict (relay, history, commit_lsn, ordinal) do nothing)
-    select writes from fence";
+///
+/// The `unnest`s of one select list run in step, so each list makes a table of its arrays.
+static RECORD: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "with fence as (
+            update walrelay.relay set writes = writes + 1,
+                position = greatest(position, $position), done_until = greatest(done_until, $done_until),
+                through_lsn = $through_lsn, through_ordinal = $through_ordinal,
+                except_lsns = $except_lsns, except_ordinals = $except_ordinals
+            where name = $1 and epoch = $epoch returning history, writes),
+        delivered_rows as (
+            delete from walrelay.backlog using fence where {OF_THIS_RELAY} and id = any ($finished_rows)),
+        delivered_letters as (
+            delete from walrelay.dead_letter using fence where id = any ($finished_letters)),
+        settled as (
+            select unnest($receipt_outbox::integer[]) as outbox,
+                unnest($receipt_event_id::text[]) as event_id,
+                unnest($receipt_sent::boolean[]) as sent,
+                unnest($receipt_failures::integer[]) as failures
+            from fence),
+        receipts as (
+            insert into walrelay.receipt (outbox, event_ids, sent, failures)
+            select outbox, array_agg(event_id), array_agg(sent), array_agg(failures)
+            from settled group by outbox),
+        parked as (
+            select history,
+                unnest($letter::bigint[]) as letter,
+                unnest($commit_lsn::pg_lsn[]) as commit_lsn,
+                unnest($ordinal::bigint[]) as ordinal,
+                unnest($event_id::text[]) as event_id,
+                unnest($key::text[]) as key,
+                unnest($exchange::text[]) as exchange,
+                unnest($routing_key::text[]) as routing_key,
+                unnest($lane::bigint[]) as lane,
+                unnest($route::bigint[]) as route,
+                unnest($reason::text[]) as reason,
+                unnest($detail::text[]) as detail,
+                unnest($row_columns::text[]) as row_columns,
+                unnest($row_values::bytea[]) as row_values,
+                unnest($committed_at::timestamptz[]) as committed_at,
+                unnest($outbox::integer[]) as outbox,
+                unnest($not_before::timestamptz[]) as not_before
+            from fence),
+        parked_again as (
+            update walrelay.dead_letter d set sending = false, reason = p.reason, detail = p.detail,
+                exchange = p.exchange, routing_key = p.routing_key, route = p.route,
+                due_at = coalesce(p.not_before, due_at), lane = case when p.not_before is null then d.lane end
+            from parked p where d.id = p.letter),
+        parked_anew as (
+            insert into walrelay.dead_letter (relay, history, commit_lsn, ordinal, event_id, key, exchange,
+                routing_key, lane, route, reason, detail, row_columns, row_values, committed_at, outbox, due_at)
+            select $1, history, commit_lsn, ordinal, event_id, key, exchange,
+                routing_key, lane, route, reason, detail, row_columns, row_values, committed_at, outbox, not_before
+            from parked where letter is null
+            on conflict (relay, history, commit_lsn, ordinal) do nothing)
+        select writes from fence"
+    )
+});
 
 impl Store {
     /// Returns the number of records stored so far.
@@ -80,107 +108,83 @@ impl Store {
         receipts: &[Receipt],
         storable: fn(&str) -> String,
     ) -> Result<i64> {
-        let label = |text: &str| cut(&storable(text));
         let checkpoint = record.safe.as_ref().map(|safe| safe.get());
+        let last_commit = checkpoint.and_then(|checkpoint| checkpoint.last_commit);
         let (through, except) = (record.progress.through, &record.progress.except);
-        let origins = record
-            .finished
+        let (finished, parked) = (&record.finished, &record.parked);
+        let origins = finished
             .iter()
-            .chain(record.parked.iter().map(|parked| &parked.label.origin));
-        let rows: Vec<i64> = origins.filter_map(Origin::table_row).collect();
-        let letters: Vec<i64> = record.finished.iter().filter_map(Origin::letter).collect();
-        let parked = &record.parked;
-        let written = self
-            .durably(
-                self.query(
-                    RECORD,
-                    &[
-                        &self.name,
-                        &epoch,
-                        &checkpoint.map(|checkpoint| PgLsn::from(checkpoint.lsn)),
-                        &checkpoint
-                            .and_then(|checkpoint| checkpoint.last_commit)
-                            .map(|commit| commit.time),
-                        &through.map(|position| PgLsn::from(position.commit_lsn)),
-                        &through.map(|position| position.ordinal),
-                        &except
-                            .iter()
-                            .map(|position| PgLsn::from(position.commit_lsn))
-                            .collect::<Vec<_>>(),
-                        &except
-                            .iter()
-                            .map(|position| position.ordinal)
-                            .collect::<Vec<_>>(),
-                        &rows,
-                        &letters,
-                        &each(parked, |parked| parked.label.origin.letter()),
-                        &each(parked, |parked| PgLsn::from(place(parked).commit_lsn)),
-                        &each(parked, |parked| place(parked).ordinal),
-                        &each(parked, |parked| match parked.event.mapping.outbox() {
-                            Some(_) => cut(&parked.event.id()),
-                            None => label(&parked.event.id()),
-                        }),
-                        &each(parked, |parked| {
-                            parked
-                                .event
-                                .key()
-                                .map(|key| label(&String::from_utf8_lossy(key)))
-                        }),
-                        &each(parked, |parked| {
-                            parked
-                                .event
-                                .route()
-                                .ok()
-                                .map(|route| label(&route.exchange))
-                        }),
-                        &each(parked, |parked| {
-                            parked
-                                .event
-                                .route()
-                                .ok()
-                                .map(|route| label(&route.routing_key))
-                        }),
-                        &each(parked, |parked| parked.label.key.map(|key| key.0)),
-                        &each(parked, |parked| parked.label.route.0),
-                        &each(parked, |parked| parked.reason.name()),
-                        &each(parked, |parked| label(parked.reason.detail())),
-                        &each(parked, |parked| {
-                            if_new(parked, || storable(&columns(&parked.event)))
-                        }),
-                        &each(parked, |parked| {
-                            if_new(parked, || parked.event.row.encoded())
-                        }),
-                        &each(parked, |parked| parked.event.committed_at),
-                        &each(parked, |parked| parked.event.mapping.outbox()),
-                        &each(parked, |parked| {
-                            parked
-                                .event
-                                .not_before()
-                                .ok()
-                                .flatten()
-                                .filter(|_| parked.reason == Reason::Scheduled)
-                        }),
-                        &each(receipts, |receipt| receipt.outbox),
-                        &each(receipts, |receipt| &receipt.event_id),
-                        &each(receipts, |receipt| receipt.sent),
-                        &each(receipts, |receipt| receipt.failures.cast_signed()),
-                    ],
-                ),
-            )
-            .await?;
+            .chain(parked.iter().map(|p| &p.label.origin));
+        let finished_rows: Vec<i64> = origins.filter_map(Origin::table_row).collect();
+        let finished_letters: Vec<i64> = finished.iter().filter_map(Origin::letter).collect();
+
+        let lsn = |position: &Position| PgLsn::from(position.commit_lsn);
+        let label = |text: &str| cut(&storable(text));
+        // An id from a table is in the database's encoding, and has to match its row.
+        let event_id = |p: &ParkedEvent| match p.event.mapping.outbox() {
+            Some(_) => cut(&p.event.id()),
+            None => label(&p.event.id()),
+        };
+        let key = |p: &ParkedEvent| Some(label(&String::from_utf8_lossy(p.event.key()?)));
+        let exchange = |p: &ParkedEvent| Some(label(&p.event.route().ok()?.exchange));
+        let routing_key = |p: &ParkedEvent| Some(label(&p.event.route().ok()?.routing_key));
+        let row_columns = |p| if_new(p, |event| storable(&columns(event)));
+        let row_values = |p| if_new(p, |event| event.row.encoded());
+
+        let values: Named = &[
+            ("epoch", &epoch),
+            ("position", &checkpoint.map(|safe| PgLsn::from(safe.lsn))),
+            ("done_until", &last_commit.map(|commit| commit.time)),
+            ("through_lsn", &through.as_ref().map(lsn)),
+            ("through_ordinal", &through.map(|position| position.ordinal)),
+            ("except_lsns", &each(except, lsn)),
+            ("except_ordinals", &each(except, |at| at.ordinal)),
+            ("finished_rows", &finished_rows),
+            ("finished_letters", &finished_letters),
+            ("receipt_outbox", &each(receipts, |r| r.outbox)),
+            ("receipt_event_id", &each(receipts, |r| &r.event_id)),
+            ("receipt_sent", &each(receipts, |r| r.sent)),
+            (
+                "receipt_failures",
+                &each(receipts, |r| r.failures.cast_signed()),
+            ),
+            ("letter", &each(parked, |p| p.label.origin.letter())),
+            ("commit_lsn", &each(parked, |p| lsn(&place(p)))),
+            ("ordinal", &each(parked, |p| place(p).ordinal)),
+            ("event_id", &each(parked, event_id)),
+            ("key", &each(parked, key)),
+            ("exchange", &each(parked, exchange)),
+            ("routing_key", &each(parked, routing_key)),
+            ("lane", &each(parked, |p| p.label.key.map(|key| key.0))),
+            ("route", &each(parked, |p| p.label.route.0)),
+            ("reason", &each(parked, |p| p.reason.name())),
+            ("detail", &each(parked, |p| label(p.reason.detail()))),
+            ("row_columns", &each(parked, row_columns)),
+            ("row_values", &each(parked, row_values)),
+            ("committed_at", &each(parked, |p| p.event.committed_at)),
+            ("outbox", &each(parked, |p| p.event.mapping.outbox())),
+            ("not_before", &each(parked, scheduled_for)),
+        ];
+        let written = self.durably(self.query_named(&RECORD, values)).await?;
         Ok(written.first().ok_or(LOST_EPOCH)?.try_get(0)?)
     }
 }
 
 type ParkedEvent = Parked<Event, Position>;
 
-fn each<'a, I, T>(items: &'a [I], value: impl Fn(&'a I) -> T) -> Vec<T> {
-    items.iter().map(value).collect()
+fn each<I, T>(items: impl IntoIterator<Item = I>, value: impl Fn(I) -> T) -> Vec<T> {
+    items.into_iter().map(value).collect()
 }
 
 /// A letter that is parked again has its row in the store already.
-fn if_new<T>(parked: &ParkedEvent, value: impl FnOnce() -> T) -> Option<T> {
-    parked.label.origin.letter().is_none().then(value)
+fn if_new<'a, T>(parked: &'a ParkedEvent, value: impl FnOnce(&'a Event) -> T) -> Option<T> {
+    let is_new = parked.label.origin.letter().is_none();
+    is_new.then(|| value(&parked.event))
+}
+
+fn scheduled_for(parked: &ParkedEvent) -> Option<SystemTime> {
+    let not_before = parked.event.not_before().ok()?;
+    not_before.filter(|_| parked.reason == Reason::Scheduled)
 }
 
 fn place(parked: &ParkedEvent) -> Position {

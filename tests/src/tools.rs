@@ -1,4 +1,4 @@
-//! Finds the programs that test the monitoring, and installs them if they are missing.
+//! Finds the programs that test the monitoring and the deployments, and installs them if they are missing.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::install::{announce, apt_install, cache, on_path, run};
+use crate::install::{announce, apt_install, cache, conda_install, is_complete, on_path, run};
 
 /// conda-forge's Prometheus lacks it. Debian's is only unpacked, since installing it starts a server.
 pub fn promtool() -> Result<PathBuf> {
@@ -45,6 +45,25 @@ pub fn chromium() -> Result<(PathBuf, PathBuf)> {
             "Chromium is not installed. Installing chromium and chromium-driver with apt-get.",
         );
         apt_install(&["chromium", "chromium-driver"])
+    })
+}
+
+/// A program of a conda-forge package, such as `etcd=3.4`, or else the one on the PATH.
+pub fn from_conda_forge(package: &str, program: &str) -> Result<PathBuf> {
+    let prefix = cache()?.join(package.replace('=', "-"));
+    let micromamba = on_path("micromamba").next();
+    let find = || match micromamba {
+        _ if is_complete(&prefix) => Some(prefix.join("bin").join(program)),
+        Some(_) => None,
+        None => on_path(program).next(),
+    };
+    provide(&format!("micromamba or {program}"), find, || {
+        let micromamba = micromamba.as_ref().context("nothing can install it")?;
+        announce(&format!(
+            "Installing {package} from conda-forge into {}.",
+            prefix.display()
+        ));
+        conda_install(micromamba, package, &prefix)
     })
 }
 

@@ -180,24 +180,7 @@ impl Product {
             self.name,
             prefix.display()
         ));
-        if prefix.exists() {
-            fs::remove_dir_all(&prefix)?;
-        }
-        // Whatever the caller's umask, the servers' user has to read the result.
-        run(Command::new("/bin/sh")
-            .args(["-c", r#"umask 022; exec "$@""#, "sh"])
-            .arg(micromamba)
-            .args([
-                "create",
-                "--yes",
-                "--quiet",
-                "--override-channels",
-                "--channel",
-                "conda-forge",
-            ])
-            .arg("--prefix")
-            .arg(&prefix)
-            .arg(format!("{}={version}", self.package)))
+        conda_install(micromamba, &format!("{}={version}", self.package), &prefix)
     }
 
     fn install_from_apt(&self, wanted: Option<&str>) -> Result<()> {
@@ -218,6 +201,20 @@ impl Product {
         apt_install(&[&package])
             .context("apt-get could not install it; with micromamba on the PATH any version can be")
     }
+}
+
+pub(crate) fn conda_install(micromamba: &Path, package: &str, prefix: &Path) -> Result<()> {
+    if prefix.exists() {
+        fs::remove_dir_all(prefix)?;
+    }
+    // Whatever the caller's umask, the servers' user has to read the result.
+    run(Command::new("/bin/sh")
+        .args(["-c", r#"umask 022; exec "$@""#, "sh"])
+        .arg(micromamba)
+        .args(["create", "--yes", "--quiet", "--override-channels"])
+        .args(["--channel", "conda-forge", "--prefix"])
+        .arg(prefix)
+        .arg(package))
 }
 
 pub(crate) fn apt_install(packages: &[&str]) -> Result<()> {
@@ -250,7 +247,7 @@ pub(crate) fn cache() -> Result<PathBuf> {
 }
 
 /// micromamba writes the request into the history once every package is linked.
-fn is_complete(prefix: &Path) -> bool {
+pub(crate) fn is_complete(prefix: &Path) -> bool {
     fs::read_to_string(prefix.join("conda-meta/history"))
         .is_ok_and(|history| history.contains("# update specs"))
 }

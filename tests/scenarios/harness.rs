@@ -119,21 +119,52 @@ async fn a_restored_copy_and_a_promoted_standby_work_and_leave_nothing_behind() 
 }
 
 #[tokio::test]
-async fn a_cluster_keeps_a_quorum_queue_when_a_node_is_killed() {
+async fn a_cluster_keeps_a_quorum_queue_and_a_stream_when_a_node_is_killed() {
     let nodes = RabbitMq::cluster(RabbitMqOptions::default()).await;
-    nodes[0]
-        .connect()
-        .await
-        .declare_queue("kept", Queue::Quorum)
-        .await;
+    let amqp = nodes[0].connect().await;
+    amqp.declare_queue("kept", Queue::Quorum).await;
+    amqp.declare_queue("log", Queue::Stream).await;
     nodes[0].kill().await;
-    let urls = nodes.iter().map(|node| node.url()).collect();
-    let inbox = Inbox::new(urls, "kept", &Oracle::default());
-    inbox.resume();
-    eventually("a message passes through the queue", async || {
-        inbox.catch_up().await
-    })
-    .await;
+    let urls = || nodes.iter().map(|node| node.url()).collect();
+    for inbox in [
+        Inbox::new(urls(), "kept", &Oracle::default()),
+        Inbox::of_streams(urls(), &["log".into()], &Oracle::default()),
+    ] {
+        inbox.resume();
+        eventually("a message passes", async || inbox.catch_up().await).await;
+    }
     nodes[0].start().await;
     assert_eq!(nodes[0].connect().await.depth("kept").await, 0);
+}
+
+#[tokio::test]
+async fn an_inbox_reads_a_stream_from_its_start_and_catches_a_repeat() {
+    let scenario = Setup::stream().start().await;
+    let (amqp, event) = (scenario.amqp().await, Event::new("order.placed"));
+    scenario.watch_slot(false);
+    scenario.commit(std::slice::from_ref(&event)).await;
+    amqp.channel
+        .confirm_select(Default::default())
+        .await
+        .unwrap();
+    let append = async || {
+        let properties = BasicProperties::default().with_message_id(event.id.as_str().into());
+        let stream = scenario.queue.as_str().into();
+        let sent = amqp.channel.basic_publish(
+            "".into(),
+            stream,
+            Default::default(),
+            &event.payload,
+            properties,
+        );
+        assert!(sent.await.unwrap().await.unwrap().is_ack());
+    };
+    append().await;
+    scenario.check().await;
+    scenario.inbox.pause();
+    scenario.check().await;
+
+    append().await;
+    let repeated = Violation::Repeated(event.id.clone());
+    assert_eq!(scenario.verdict().await, Err(vec![repeated]));
 }

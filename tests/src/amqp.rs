@@ -1,15 +1,19 @@
 //! A broker client that shares no code with the relay.
 
+use std::collections::BTreeMap;
+
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Connection, ConnectionProperties, ExchangeKind};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Queue {
     Classic,
     Quorum,
     /// A classic queue that answers with a nack while it holds this many messages.
     RejectingAbove(i32),
+    /// The relay reaches it through the stream protocol.
+    Stream,
 }
 
 /// A connection with one channel.
@@ -59,6 +63,9 @@ impl Amqp {
                 arguments.insert("x-max-length".into(), AMQPValue::LongInt(length));
                 arguments.insert("x-overflow".into(), text("reject-publish"));
             }
+            Queue::Stream => {
+                arguments.insert("x-queue-type".into(), text("stream"));
+            }
         }
         let options = QueueDeclareOptions {
             durable: true,
@@ -69,6 +76,35 @@ impl Amqp {
             .queue_declare(name.into(), options, arguments)
             .await;
         declared.expect("cannot declare the queue");
+    }
+
+    /// Declares a super stream as RabbitMQ's tools do: a stream `NAME-KEY` for each binding key.
+    pub async fn declare_super_stream(&self, name: &str, keys: &[&str]) {
+        let argument = |name: &str, value| BTreeMap::from([(name.into(), value)]).into();
+        let options = ExchangeDeclareOptions {
+            durable: true,
+            ..Default::default()
+        };
+        let marked = argument("x-super-stream", AMQPValue::Boolean(true));
+        self.channel
+            .exchange_declare(name.into(), ExchangeKind::Direct, options, marked)
+            .await
+            .expect("cannot declare the super stream");
+        for (&key, order) in keys.iter().zip(0..) {
+            let partition = format!("{name}-{key}");
+            self.declare_queue(&partition, Queue::Stream).await;
+            let order = argument("x-stream-partition-order", AMQPValue::LongInt(order));
+            let options = Default::default();
+            self.channel
+                .queue_bind(partition.into(), name.into(), key.into(), options, order)
+                .await
+                .expect("cannot bind the partition");
+        }
+    }
+
+    pub async fn delete_queue(&self, name: &str) {
+        let deleted = self.channel.queue_delete(name.into(), Default::default());
+        deleted.await.expect("cannot delete the queue");
     }
 
     pub async fn bind(&self, queue: &str, exchange: &str, pattern: &str) {

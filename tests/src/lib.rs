@@ -20,15 +20,15 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | [`Scenario`], [`Setup`] | A database, an exchange and a queue of its own, on shared servers or on those it is given |
+//! | [`Scenario`], [`Setup`] | A database, an exchange and a queue or streams of its own, on shared servers or on those it is given |
 //! | [`Postgres`], [`RabbitMq`] | Private servers, for tests that restart or reconfigure one |
 //! | [`PgBouncer`] | A pooler in front of a server |
 //! | [`install`] | Finds or installs their programs |
 //! | [`interpreters`] | Finds or installs PHP and Python for the examples |
-//! | [`Proxy`] | Cuts, refuses, freezes, holds and throttles a link |
+//! | [`Proxy`] | Cuts, refuses, freezes, holds, throttles and balances a link |
 //! | [`Invocation`], [`Relay`] | The binary, as one command or as a running process |
 //! | [`Event`], [`Writer`] | The application: commits rows and tells the oracle |
-//! | [`Amqp`], [`Inbox`] | The consumer: declares queues, reads them and tells the oracle |
+//! | [`Amqp`], [`Inbox`] | The consumer: declares queues and streams, reads them and tells the oracle |
 //! | [`Http`], [`Browser`], [`tools`] | Clients of `--listen`, and the programs that those need |
 //! | [`Oracle`] | The verdict |
 //! | [`peer`] | The real Debezium |

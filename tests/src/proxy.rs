@@ -38,7 +38,7 @@ struct Shared {
 /// Connections are numbered as they are accepted, so a fault can apply to the older ones only.
 #[derive(Default)]
 struct Faults {
-    target: u16,
+    targets: Vec<u16>,
     refusing: bool,
     held: [bool; 2],
     bytes_per_second: Option<usize>,
@@ -118,7 +118,12 @@ impl Proxy {
 
     /// Sends new connections to another port, as a load balancer does after a failover.
     pub fn retarget(&self, target: u16) {
-        self.change(|faults| faults.target = target);
+        self.balance(&[target]);
+    }
+
+    /// Deals new connections to these ports in turn.
+    pub fn balance(&self, targets: &[u16]) {
+        self.change(|faults| faults.targets = targets.to_vec());
     }
 
     /// How many connections were ever made, refused ones included.
@@ -169,7 +174,8 @@ impl Link {
     }
 
     async fn forward(&self, mut client: TcpStream) -> std::io::Result<()> {
-        let target = self.shared.faults.borrow().target;
+        let targets = self.shared.faults.borrow().targets.clone();
+        let target = targets[self.number % targets.len()];
         let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, target)).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;

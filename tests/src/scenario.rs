@@ -29,7 +29,12 @@ pub struct Setup<'a> {
     pub table: &'a str,
     /// Environment variables for every command of the relay.
     pub environment: &'a [(&'a str, &'a str)],
+    /// With [`Queue::Stream`] the relay gets a stream URL, and [`Scenario::queue`] as `--stream`.
     pub queue: Queue,
+    /// The streams that the inbox reads, each as what follows [`Scenario::queue`] in its name.
+    pub streams: &'a [&'a str],
+    /// Whether the queue or the streams are there before the relay.
+    pub declare: bool,
     /// The patterns that bind the queue to the exchange.
     pub bindings: &'a [&'a str],
     /// Whether to run `init` and watch the slot.
@@ -48,6 +53,8 @@ impl Default for Setup<'_> {
             table: "outbox",
             environment: &[],
             queue: Queue::Classic,
+            streams: &[""],
+            declare: true,
             bindings: &["#"],
             init: true,
             consume: true,
@@ -56,6 +63,14 @@ impl Default for Setup<'_> {
 }
 
 impl Setup<'_> {
+    /// The usual set-up, with a stream in place of the exchange and the queue.
+    pub fn stream() -> Self {
+        Self {
+            queue: Queue::Stream,
+            ..Self::default()
+        }
+    }
+
     pub async fn start(mut self) -> Scenario {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let unique = format!("scenario_{}", STARTED.fetch_add(1, Ordering::Relaxed));
@@ -77,12 +92,22 @@ impl Setup<'_> {
         let oracle = Oracle::default();
         let urls = self.brokers.iter().map(|node| node.url()).collect();
         let environment = self.environment.iter();
+        let is_stream = self.queue == Queue::Stream;
+        let streams = self.streams.iter().map(|end| format!("{unique}{end}"));
+        let (streams, first_node): (Vec<_>, _) = (streams.collect(), &self.brokers[0]);
+        let (inbox, port) = if is_stream {
+            let inbox = Inbox::of_streams(urls, &streams, &oracle);
+            (inbox, first_node.stream_port())
+        } else {
+            (Inbox::new(urls, &unique, &oracle), first_node.port())
+        };
         let scenario = Scenario {
             slot_watch: Mutex::default(),
-            inbox: Inbox::new(urls, &unique, &oracle),
+            is_stream,
+            inbox,
             oracle,
             database_link: Proxy::to(postgres.port()).await,
-            broker_link: Proxy::to(self.brokers[0].port()).await,
+            broker_link: Proxy::to(port).await,
             name,
             database: unique.clone(),
             table: self.table.to_owned(),
@@ -96,11 +121,17 @@ impl Setup<'_> {
         };
 
         let amqp = scenario.amqp().await;
-        amqp.declare_exchange(&scenario.exchange).await;
-        amqp.declare_queue(&scenario.queue, self.queue).await;
-        for pattern in self.bindings {
-            amqp.bind(&scenario.queue, &scenario.exchange, pattern)
-                .await;
+        if self.declare && is_stream {
+            for stream in &streams {
+                amqp.declare_queue(stream, Queue::Stream).await;
+            }
+        } else if self.declare {
+            amqp.declare_exchange(&scenario.exchange).await;
+            amqp.declare_queue(&scenario.queue, self.queue).await;
+            for pattern in self.bindings {
+                amqp.bind(&scenario.queue, &scenario.exchange, pattern)
+                    .await;
+            }
         }
         if self.consume {
             scenario.inbox.resume();
@@ -118,6 +149,7 @@ impl Setup<'_> {
 /// proxies; the test's own clients go direct.
 pub struct Scenario {
     slot_watch: Mutex<Option<Task>>,
+    is_stream: bool,
     pub inbox: Inbox,
     pub oracle: Oracle,
     pub database_link: Proxy,
@@ -154,8 +186,12 @@ impl Scenario {
             .env("WALRELAY_DATABASE_URL", self.database_url("postgres"))
             .env("WALRELAY_BROKER_URL", self.broker_url())
             .env("WALRELAY_NAME", &self.name)
-            .env("WALRELAY_TABLE", &self.table)
-            .env("WALRELAY_EXCHANGE", &self.exchange);
+            .env("WALRELAY_TABLE", &self.table);
+        let invocation = if self.is_stream {
+            invocation.env("WALRELAY_STREAM", &self.queue)
+        } else {
+            invocation.env("WALRELAY_EXCHANGE", &self.exchange)
+        };
         self.environment
             .iter()
             .fold(invocation, |all, (name, value)| all.env(name, value))
@@ -185,7 +221,11 @@ impl Scenario {
 
     /// The broker through its proxy.
     pub fn broker_url(&self) -> String {
-        RabbitMq::url_at(self.broker_link.port())
+        if self.is_stream {
+            RabbitMq::stream_url_at(self.broker_link.port())
+        } else {
+            RabbitMq::url_at(self.broker_link.port())
+        }
     }
 
     /// A new superuser session.

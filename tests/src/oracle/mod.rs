@@ -3,6 +3,9 @@
 //! The writer announces a commit before it sends it, so an event is known here before it can
 //! arrive, and the order of announcements is each key's commit order. A commit whose answer never
 //! came stays in doubt: its events may arrive or not, until the table says which was right.
+//!
+//! A queue is promised each event at least once, and each key in order. A stream is promised more:
+//! each event exactly once, and all that it holds in commit order.
 
 #[cfg(test)]
 mod tests;
@@ -25,8 +28,10 @@ pub enum Violation {
     RolledBack(String),
     /// It arrived, but nobody had tried to commit it.
     Unknown(String),
-    /// It first arrived after a later event of its key.
+    /// It first arrived after a later event of its key, or of its stream.
     OutOfOrder(String),
+    /// Streams hold it twice.
+    Repeated(String),
     /// It arrived, first or again, with a body other than the one written.
     WrongBody(String),
     /// The slot passed it while it was neither in the queue nor parked.
@@ -55,12 +60,20 @@ struct Record {
     index_of: HashMap<Arc<str>, usize>,
     /// Commit position and index of each committed event that is still to arrive.
     outstanding: BTreeSet<(u64, usize)>,
-    /// For each key, the highest index that has arrived.
-    latest_of_key: HashMap<u64, usize>,
+    /// For each sequence that is promised an order, the highest index that has arrived.
+    latest: HashMap<Sequence, usize>,
     may_reorder: bool,
+    keys_may_overtake: bool,
     hasher: RandomState,
     report: Report,
     violations: Vec<Violation>,
+}
+
+/// The hash of a stream's name, of a key, or of both.
+#[derive(PartialEq, Eq, Hash)]
+struct Sequence {
+    stream: Option<u64>,
+    key: Option<u64>,
 }
 
 /// Keys and bodies are kept as hashes, so that millions of events fit.
@@ -71,6 +84,8 @@ struct Entry {
     fate: Fate,
     arrived: bool,
     excused: bool,
+    is_ordered: bool,
+    may_repeat: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -136,28 +151,50 @@ impl Oracle {
     }
 
     pub fn arrived(&self, id: &str, body: &[u8], redelivered: bool) {
-        self.record().arrive(id, body, redelivered);
+        self.record().arrive(None, id, body, redelivered);
+    }
+
+    /// The next message in `stream` is this one.
+    pub fn appended(&self, stream: &str, id: &str, body: &[u8]) {
+        self.record().arrive(Some(stream), id, body, false);
     }
 
     /// These events need not arrive: they are discarded, dropped or skipped.
     pub fn excuse(&self, ids: impl IntoIterator<Item = impl AsRef<str>>) {
-        let mut record = self.record();
-        for id in ids {
-            if let Some(&index) = record.index_of.get(id.as_ref()) {
-                record.entries[index].excused = true;
-                record.settle(index);
-            }
-        }
+        self.amend(ids, |record, index| {
+            record.entries[index].excused = true;
+            record.settle(index);
+        });
     }
 
     /// These events are outside the promise of order, as unroutable ones are.
     pub fn exempt_from_order(&self, ids: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.amend(ids, |record, index| {
+            record.entries[index].is_ordered = false
+        });
+    }
+
+    /// Streams may hold these events twice, as after `recover` or `replay`.
+    pub fn allow_repeats(&self, ids: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.amend(ids, |record, index| record.entries[index].may_repeat = true);
+    }
+
+    fn amend(
+        &self,
+        ids: impl IntoIterator<Item = impl AsRef<str>>,
+        change: fn(&mut Record, usize),
+    ) {
         let mut record = self.record();
         for id in ids {
             if let Some(&index) = record.index_of.get(id.as_ref()) {
-                record.entries[index].key = None;
+                change(&mut record, index);
             }
         }
+    }
+
+    /// A stream is promised only the order of each key, as when events are parked.
+    pub fn let_keys_overtake(&self) {
+        self.record().keys_may_overtake = true;
     }
 
     /// No event is promised an order, as under `--order commit` when the broker refuses some.
@@ -256,6 +293,8 @@ impl Record {
             fate: Fate::InDoubt,
             arrived: false,
             excused: false,
+            is_ordered: true,
+            may_repeat: false,
         });
         index
     }
@@ -280,7 +319,7 @@ impl Record {
         }
     }
 
-    fn arrive(&mut self, id: &str, body: &[u8], redelivered: bool) {
+    fn arrive(&mut self, stream: Option<&str>, id: &str, body: &[u8], redelivered: bool) {
         let Some(&index) = self.index_of.get(id) else {
             return self.accuse(Violation::Unknown(id.to_owned()));
         };
@@ -289,6 +328,8 @@ impl Record {
             fate,
             arrived,
             body: written,
+            is_ordered,
+            may_repeat,
             ..
         } = self.entries[index];
         if self.hasher.hash_one(body) != written {
@@ -296,15 +337,23 @@ impl Record {
         }
         if arrived {
             self.report.duplicates += usize::from(!redelivered);
+            if stream.is_some() && !may_repeat {
+                self.accuse(Violation::Repeated(id.to_owned()));
+            }
             return;
         }
         self.entries[index].arrived = true;
         self.report.delivered += 1;
         self.settle(index);
+        let whole_stream = stream.is_some() && !self.keys_may_overtake;
         if fate == Fate::RolledBack {
             self.accuse(Violation::RolledBack(id.to_owned()));
-        } else if let Some(key) = key.filter(|_| !self.may_reorder) {
-            let latest = self.latest_of_key.entry(key).or_default();
+        } else if is_ordered && !self.may_reorder && (whole_stream || key.is_some()) {
+            let sequence = Sequence {
+                stream: stream.map(|name| self.hasher.hash_one(name)),
+                key: key.filter(|_| !whole_stream),
+            };
+            let latest = self.latest.entry(sequence).or_default();
             *latest = index.max(*latest);
             if *latest > index {
                 self.accuse(Violation::OutOfOrder(id.to_owned()));

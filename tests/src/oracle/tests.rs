@@ -124,3 +124,27 @@ fn a_commit_in_doubt_is_judged_by_what_the_table_holds() {
     let violations = vec![RolledBack(events[2].id.clone()), Lost(events[1].id.clone())];
     assert_eq!(oracle.verdict(), Err(violations));
 }
+
+#[test]
+fn a_stream_must_hold_each_event_once_and_all_keys_in_commit_order() {
+    let verdict = |relax: fn(&Oracle, &[Event]), order: &[(&str, usize)]| {
+        let (oracle, events) = four_committed();
+        relax(&oracle, &events);
+        for &(stream, index) in order {
+            oracle.appended(stream, &events[index].id, &events[index].payload);
+        }
+        (oracle.violations(), events)
+    };
+    let order = [("a", 1), ("a", 0), ("b", 3), ("a", 2), ("b", 2)];
+    let (found, events) = verdict(|_, _| {}, &order);
+    let (early, twice) = (events[0].id.clone(), events[2].id.clone());
+    assert_eq!(found, [OutOfOrder(early), Repeated(twice)]);
+
+    let relax = |oracle: &Oracle, events: &[Event]| {
+        oracle.let_keys_overtake();
+        oracle.allow_repeats([&events[2].id]);
+    };
+    assert_eq!(verdict(relax, &order).0, []);
+    let (found, events) = verdict(relax, &[("a", 2), ("a", 0)]);
+    assert_eq!(found, [OutOfOrder(events[0].id.clone())]);
+}

@@ -25,11 +25,15 @@ static INSTALLATION: LazyLock<Installation> = LazyLock::new(|| {
 const ERLANG_FLAGS: &str = "-kernel inet_dist_use_interface {127,0,0,1} -start_epmd false \
                             +sbwt none +sbwtdcpu none +sbwtdio none";
 
+/// A stream's replicas have no setting for their address, so every listener is tied to loopback.
+const ADVANCED_CONFIG: &str =
+    r#"[{kernel, [{inet_default_listen_options, [{bind_to_device, <<"lo">>}]}]}]."#;
+
 #[derive(Default)]
 pub struct RabbitMqOptions<'a> {
     /// Lines for rabbitmq.conf.
     pub settings: &'a [&'a str],
-    /// Adds a TLS listener. Client certificates are checked against this identity's authority.
+    /// Adds TLS listeners. Client certificates are checked against this identity's authority.
     pub tls: Option<Identity>,
 }
 
@@ -37,6 +41,8 @@ pub struct RabbitMq {
     daemon: Daemon,
     port: Port,
     tls_port: Port,
+    stream_port: Port,
+    stream_tls_port: Port,
     distribution_port: Port,
     epmd: Arc<Epmd>,
     scratch: Scratch,
@@ -101,12 +107,18 @@ impl RabbitMq {
             daemon: Daemon::default(),
             port: Port::claim(),
             tls_port: Port::claim(),
+            stream_port: Port::claim(),
+            stream_tls_port: Port::claim(),
             distribution_port: Port::claim(),
             epmd,
             scratch: Scratch::new("rabbitmq"),
         };
         let scratch = &node.scratch;
-        let mut settings = vec![format!("listeners.tcp.1 = 127.0.0.1:{}", node.port)];
+        let mut settings = vec![
+            format!("listeners.tcp.1 = 127.0.0.1:{}", node.port),
+            format!("stream.listeners.tcp.1 = 127.0.0.1:{}", node.stream_port),
+            "stream.advertised_host = 127.0.0.1".to_owned(),
+        ];
         if let Some(Identity {
             certificate,
             key,
@@ -115,6 +127,10 @@ impl RabbitMq {
         {
             settings.extend([
                 format!("listeners.ssl.1 = 127.0.0.1:{}", node.tls_port),
+                format!(
+                    "stream.listeners.ssl.1 = 127.0.0.1:{}",
+                    node.stream_tls_port
+                ),
                 format!(
                     "ssl_options.certfile = {}",
                     scratch.write("server.crt", certificate)
@@ -129,7 +145,8 @@ impl RabbitMq {
         }
         settings.extend(options.settings.iter().map(ToString::to_string));
         scratch.write("rabbitmq.conf", settings.join("\n") + "\n");
-        scratch.write("enabled_plugins", "[].\n");
+        scratch.write("advanced.config", ADVANCED_CONFIG);
+        scratch.write("enabled_plugins", "[rabbitmq_stream].\n");
         scratch.write(".erlang.cookie", &node.epmd.cookie);
         node.start().await;
         Arc::new(node)
@@ -176,7 +193,7 @@ impl RabbitMq {
         self.daemon.stop(Signal::SIGTERM).await;
     }
 
-    /// `kill -9`. Only quorum queues keep all that they confirmed through this.
+    /// `kill -9`. Only quorum queues and streams keep all that they confirmed through this.
     pub async fn kill(&self) {
         self.daemon.stop(Signal::SIGKILL).await;
     }
@@ -235,6 +252,14 @@ impl RabbitMq {
         self.tls_port.number()
     }
 
+    pub fn stream_port(&self) -> u16 {
+        self.stream_port.number()
+    }
+
+    pub fn stream_tls_port(&self) -> u16 {
+        self.stream_tls_port.number()
+    }
+
     /// The URL of the default user and virtual host, not through any proxy.
     pub fn url(&self) -> String {
         Self::url_at(self.port())
@@ -243,6 +268,15 @@ impl RabbitMq {
     /// The same URL for another port, such as a proxy's.
     pub fn url_at(port: u16) -> String {
         format!("amqp://guest:guest@127.0.0.1:{port}/%2f")
+    }
+
+    /// As [`RabbitMq::url`], for the stream protocol.
+    pub fn stream_url(&self) -> String {
+        Self::stream_url_at(self.stream_port())
+    }
+
+    pub fn stream_url_at(port: u16) -> String {
+        format!("rabbitmq-stream://guest:guest@127.0.0.1:{port}/%2f")
     }
 
     pub async fn connect(&self) -> Amqp {

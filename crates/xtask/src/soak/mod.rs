@@ -191,7 +191,7 @@ impl Soak {
                 }
                 Violation::OutOfOrder(_) => out_of_order += 1,
                 Violation::PassedBySlot(_) => passed += 1,
-                Violation::Lost(_) => {}
+                Violation::Lost(_) | Violation::Repeated(_) => {}
             }
         }
         println!("\nAfter {} s:", self.started.elapsed().as_secs());

@@ -30,3 +30,4 @@ mod restarts;
 mod secret_files;
 mod setting_up;
 mod standby;
+mod upgrade;

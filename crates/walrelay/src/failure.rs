@@ -8,6 +8,8 @@ use walrelay_postgres::tokio_postgres;
 
 use crate::printable::printable;
 
+pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
+
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]

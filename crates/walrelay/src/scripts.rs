@@ -9,6 +9,16 @@ use crate::sql_text::{self, literal};
 use crate::store::Table;
 
 const FOR_EACH_TABLE: &str = "-- For each outbox table:\n";
+/// The line with which psql reads another file.
+const INCLUDE: &str = "\\ir ";
+
+/// Makes the schema, or brings it up to date. setup.sql includes these files.
+pub const SCHEMA: &str = concat!(
+    include_str!("../sql/schema/1.sql"),
+    "\n",
+    include_str!("../sql/schema/2.sql"),
+    "\n"
+);
 
 /// Values for the constants that the scripts declare, by name.
 type Constants = HashMap<&'static str, String>;
@@ -94,7 +104,7 @@ impl Scripts {
     }
 
     pub fn setup(&self) -> String {
-        self.render(include_str!("../sql/setup.sql"))
+        SCHEMA.to_owned() + &self.render(include_str!("../sql/setup.sql"))
     }
 
     pub fn grants(&self) -> String {
@@ -165,6 +175,7 @@ fn fill(script: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
     };
     script
         .lines()
+        .filter(|line| !line.starts_with(INCLUDE))
         .map(|line| filled(line).unwrap_or_else(|| format!("{line}\n")))
         .collect()
 }

@@ -6,13 +6,12 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use crate::config::{DatabaseOptions, Options, SqlArgs, SqlPart};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, INSUFFICIENT_PRIVILEGE, Result};
 use crate::scripts::Scripts;
 use crate::store::{State, Store};
 
 /// A slot is made at once unless a transaction holds it up.
 const REPORT_BLOCKERS_EVERY: Duration = Duration::from_secs(2);
-const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 /// What `--set-up at-start` does before the relay takes the slot.
 pub async fn set_up_at_start(options: &Options, deadline: Duration) -> Result<()> {
@@ -56,6 +55,7 @@ pub async fn set_up_at_start(options: &Options, deadline: Duration) -> Result<()
 }
 
 pub async fn is_set_up(store: &Store) -> Result<bool> {
+    store.upgrade().await?;
     Ok(store.is_registered().await? && store.state().await?.is_set_up)
 }
 

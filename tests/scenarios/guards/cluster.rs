@@ -57,10 +57,10 @@ async fn a_copy_that_is_restored_under_a_running_relay_stops_it() {
 async fn a_schema_from_a_newer_release_is_used_only_if_it_says_that_it_can_be() {
     let scenario = Scenario::start().await;
     let add_version = "INSERT INTO walrelay.schema_version VALUES";
-    scenario.sql(&format!("{add_version} (2, 1)")).await;
+    scenario.sql(&format!("{add_version} (3, 2)")).await;
     relay_that_is(RelayIs::Stopped, &scenario).await;
 
-    scenario.sql(&format!("{add_version} (3, 2)")).await;
+    scenario.sql(&format!("{add_version} (4, 3)")).await;
     scenario.commit(&Event::many(10, 2)).await;
     for command in ["run", "init", "recover", "remove", "dead-letters list"] {
         let arguments: Vec<_> = command.split(' ').collect();

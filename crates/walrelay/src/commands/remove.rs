@@ -12,6 +12,7 @@ use crate::store::{Outbox, Store};
 pub async fn remove(options: &Options, args: &RemoveArgs) -> Result<()> {
     let name = &options.database.name;
     let store = Store::connect(&options.database, None).await?;
+    store.upgrade().await?;
     if !store.is_registered().await? {
         return Ok(writeln!(
             stdout(),

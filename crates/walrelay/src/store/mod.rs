@@ -13,6 +13,7 @@ mod receipts;
 mod record;
 mod review;
 mod rights;
+mod schema;
 mod state;
 mod status;
 mod survey;
@@ -36,8 +37,6 @@ pub use self::survey::{Capacity, Server};
 pub use self::table::Table;
 use crate::config::DatabaseOptions;
 use crate::failure::{Failure, Result};
-
-const SCHEMA_VERSION: i32 = 1;
 
 type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -73,6 +72,7 @@ impl Store {
     /// Connects, and makes sure that this relay was set up in a schema that this release can use.
     pub async fn open(options: &DatabaseOptions, deadline: Option<Duration>) -> Result<Self> {
         let store = Self::connect(options, deadline).await?;
+        store.upgrade().await?;
         if store.is_registered().await? {
             Ok(store)
         } else {
@@ -82,32 +82,6 @@ impl Store {
 
     pub fn session(&self) -> &Session {
         &self.session
-    }
-
-    pub async fn is_registered(&self) -> Result<bool> {
-        let found = self
-            .one(
-                "select to_regclass('walrelay.schema_version') is not null",
-                &[],
-            )
-            .await?;
-        if !found.try_get(0)? {
-            return Ok(false);
-        }
-        let needed = self
-            .one(
-                "select max(readable_from) from walrelay.schema_version",
-                &[],
-            )
-            .await?;
-        if needed.try_get::<_, i32>(0)? > SCHEMA_VERSION {
-            let problem = "the walrelay schema was written by a newer release; upgrade this binary";
-            return Err(Failure::NeedsOperator(problem.into()));
-        }
-        Ok(!self
-            .query("select from walrelay.relay where name = $1", &[&self.name])
-            .await?
-            .is_empty())
     }
 
     pub async fn script(&self, sql: &str) -> Result<()> {

@@ -20,6 +20,8 @@ pub enum Stage {
     /// setup.sql has run, and slot.sql has not.
     Registered,
     SetUp,
+    /// The schema is of an older release.
+    Outdated,
     /// The relay's schema cannot be read.
     Unknown,
 }
@@ -33,6 +35,10 @@ pub async fn check(report: &mut Report, store: &Store, server: &Server, options:
             let guarded = after_init(&mut topic, store, options).await;
             topic.attempt(guarded);
         }
+        Stage::Outdated => topic.warn(
+            "the walrelay schema is of an older release",
+            "run `walrelay init` as the schema's owner, which upgrades it",
+        ),
         Stage::Unknown => {}
     }
     if options.database.source == Source::Wal {
@@ -60,6 +66,8 @@ pub async fn check(report: &mut Report, store: &Store, server: &Server, options:
 async fn stage(store: &Store) -> Result<Stage> {
     Ok(if !store.is_registered().await? {
         Stage::Unregistered
+    } else if store.is_outdated().await? {
+        Stage::Outdated
     } else if store.state().await?.is_set_up {
         Stage::SetUp
     } else {

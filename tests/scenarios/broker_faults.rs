@@ -1,60 +1,24 @@
 //! The broker is there, but does not take events or does not answer.
 
-use std::cell::Cell;
+mod links;
+mod refusals;
+mod size;
+
 use std::time::Duration;
 
 use tokio::time::sleep;
 use walrelay_tests::*;
 
-const IMPATIENT: [&str; 2] = ["--link-timeout", "2s"];
+use crate::steps::{
+    IMPATIENT, commit_and_settle, many_of_size, until_delivered, while_committing, with_broker,
+};
+
 /// Longer than either side waits for a heartbeat under [`IMPATIENT`]. What must not happen in that
 /// time has no condition to wait on.
 const MANY_HEARTBEATS: Duration = Duration::from_secs(7);
 
-/// Commits a `batch` about 50 times a second until `faults` is done.
-pub async fn while_committing(
-    scenario: &Scenario,
-    batch: impl Fn() -> Vec<Event>,
-    faults: impl Future<Output = ()>,
-) {
-    let (writer, done) = (scenario.writer().await, Cell::new(false));
-    let load = async {
-        while !done.get() {
-            writer.commit(&batch()).await.expect("cannot commit");
-            sleep(Duration::from_millis(20)).await;
-        }
-    };
-    tokio::join!(load, async {
-        faults.await;
-        done.set(true);
-    });
-}
-
 async fn under_load(scenario: &Scenario, faults: impl Future<Output = ()>) {
     while_committing(scenario, || Event::many(4, 4), faults).await;
-}
-
-pub async fn until_delivered(scenario: &Scenario, count: usize) {
-    let enough = async || scenario.oracle.report().delivered >= count;
-    eventually(&format!("{count} events have arrived"), enough).await;
-}
-
-/// Commits `events`, and waits until the slot has passed them, delivered or not.
-pub async fn commit_and_settle(scenario: &Scenario, events: &[Event]) {
-    let writer = scenario.writer().await;
-    writer.begin(events).await.expect("cannot insert");
-    let before_commit = writer.wal_position().await.unwrap();
-    writer.commit_with("COMMIT", events).await.unwrap();
-    // Not by `before_commit` alone: on a busy server the slot can stop between that and the commit.
-    let passed = format!("SELECT coalesce(through_lsn - '0/0' >= {before_commit} AND confirmed_flush_lsn > through_lsn, false)
-        FROM walrelay.relay JOIN pg_replication_slots ON slot_name = name");
-    scenario.until(&passed).await;
-}
-
-/// Gives the event a payload of exactly `size` bytes that no other has.
-pub fn of_size(event: Event, size: usize) -> Event {
-    let payload = format!("\"{}{}\"", event.id, "x".repeat(size - event.id.len() - 2));
-    event.with_payload(payload)
 }
 
 #[tokio::test]
@@ -105,21 +69,15 @@ async fn a_missing_permission_is_named_and_waited_out() {
 #[tokio::test]
 async fn an_alarm_is_waited_out_on_one_connection_and_does_not_hold_up_a_stop() {
     let broker = RabbitMq::private().await;
-    let setup = Setup {
-        brokers: vec![broker.clone()],
-        ..Setup::default()
-    };
-    let scenario = setup.start().await;
+    let scenario = with_broker(broker.clone()).await;
     let watermark = async |level| broker.ctl(&["set_vm_memory_high_watermark", level]).await;
-    let flags = [&IMPATIENT[..], &["--stop-timeout", "1s"]].concat();
+    let flags = [IMPATIENT, &["--stop-timeout", "1s"]].concat();
     let relay = scenario.run(&flags).await;
     under_load(&scenario, async {
         watermark("0").await;
         relay.wait_for("the broker is blocked").await;
         // More than the sockets hold, so that writing stalls too.
-        let bulky = Event::many(100, 0).into_iter();
-        let bulky: Vec<_> = bulky.map(|event| of_size(event, 200_000)).collect();
-        scenario.commit(&bulky).await;
+        scenario.commit(&many_of_size(100, 0, 200_000)).await;
         sleep(MANY_HEARTBEATS).await;
         watermark("0.6").await;
         relay.wait_for("the broker is unblocked").await;
@@ -142,7 +100,7 @@ async fn an_alarm_is_waited_out_on_one_connection_and_does_not_hold_up_a_stop() 
 #[tokio::test]
 async fn heartbeats_keep_an_idle_link_open_and_find_it_half_open() {
     let scenario = Scenario::start().await;
-    let relay = scenario.run(&IMPATIENT).await;
+    let relay = scenario.run(IMPATIENT).await;
     sleep(MANY_HEARTBEATS).await;
     assert_eq!(relay.count("unavailable"), 0);
     assert_eq!(scenario.broker_link.connections(), 1);
@@ -157,7 +115,7 @@ async fn heartbeats_keep_an_idle_link_open_and_find_it_half_open() {
 #[tokio::test]
 async fn a_link_left_half_open_under_load_is_replaced() {
     let scenario = Scenario::start().await;
-    let relay = scenario.run(&IMPATIENT).await;
+    let relay = scenario.run(IMPATIENT).await;
     under_load(&scenario, async {
         until_delivered(&scenario, 50).await;
         scenario.broker_link.strand();
@@ -172,7 +130,7 @@ async fn a_link_left_half_open_under_load_is_replaced() {
 #[tokio::test]
 async fn a_confirm_that_never_comes_is_no_success() {
     let scenario = Scenario::start().await;
-    let relay = scenario.run(&IMPATIENT).await;
+    let relay = scenario.run(IMPATIENT).await;
     scenario.broker_link.hold(Direction::ToClient);
     scenario.commit(&Event::many(50, 0)).await;
     until_delivered(&scenario, 50).await;
@@ -197,7 +155,7 @@ async fn a_quorum_queue_that_loses_its_leader_and_then_its_majority_loses_nothin
     let scenario = setup.start().await;
     // The leader is on the first node, where the queue was declared.
     scenario.broker_link.retarget(nodes[1].port());
-    let relay = scenario.run(&IMPATIENT).await;
+    let relay = scenario.run(IMPATIENT).await;
     let moves_on = async || commit_and_settle(&scenario, &Event::many(1, 0)).await;
     under_load(&scenario, async {
         moves_on().await;

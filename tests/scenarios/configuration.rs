@@ -1,5 +1,7 @@
 //! Flags, environment and file; what a mistake in them is told; logs.
 
+mod secret_files;
+
 use serde_json::Value;
 use walrelay_tests::*;
 

@@ -1,15 +1,17 @@
 //! Postgres restarts, falls silent or has to wait, and the relay neither loses events nor hurts it.
 
+mod idle;
 mod unfit;
 
 use std::time::Duration;
 
 use walrelay_tests::*;
 
-use crate::guards::{assert_slot_holds, deliver};
-use crate::standby::stand_by;
+use crate::guards::assert_slot_holds;
+use crate::steps::{IMPATIENT, assert_once_each, deliver, many_of_size, stand_by};
 
-const IMPATIENT: &[&str] = &["--link-timeout", "2s"];
+/// Some thousands of this size fill the window and every socket buffer on the way.
+const BULKY: usize = 10_000;
 
 /// Waits for a status update that the only relay of the server sends `seconds` from now or later.
 async fn await_status_update(scenario: &Scenario, seconds: u32) {
@@ -17,13 +19,6 @@ async fn await_status_update(scenario: &Scenario, seconds: u32) {
     let due = format!("'{now}'::timestamptz + interval '{seconds} s'");
     let query = format!("SELECT reply_time > {due} FROM pg_stat_replication");
     scenario.until(&query).await;
-}
-
-/// Events that together fill the window and every socket buffer on the way.
-fn bulky(count: usize) -> Vec<Event> {
-    let payload = format!("\"{}\"", "x".repeat(10_000));
-    let events = Event::many(count, 0).into_iter();
-    events.map(|event| event.with_payload(&*payload)).collect()
 }
 
 #[tokio::test]
@@ -55,8 +50,7 @@ async fn each_start_sends_what_was_committed_meanwhile_and_not_the_last_transact
         let relay = scenario.run(&[]).await;
         scenario.check().await;
         relay.stop().await;
-        let report = scenario.check().await;
-        assert_eq!((report.delivered, report.duplicates), (100 * round, 0));
+        assert_once_each(&scenario, 100 * round).await;
     }
 }
 
@@ -116,7 +110,7 @@ async fn a_transaction_that_outlasts_wal_sender_timeout_completes_on_one_connect
     let flags = [IMPATIENT, &["--window-events", "8"]].concat();
     let relay = scenario.run(&flags).await;
     scenario.broker_link.throttle(400_000);
-    let events = bulky(3000);
+    let events = many_of_size(3000, 0, BULKY);
     scenario.commit(&events).await;
     // At this rate that is five seconds, with the walsender blocked all the while.
     scenario.inbox.message(&events[200].id).await;
@@ -144,7 +138,7 @@ async fn postgres_shuts_down_fast_while_the_broker_is_blocked() {
     let is_stuck = "SELECT wait_event ILIKE 'WalSenderWriteData' FROM pg_stat_activity
         WHERE backend_type = 'walsender'";
     for (events, walsender) in [(1, is_idle), (3000, is_stuck)] {
-        scenario.commit(&bulky(events)).await;
+        scenario.commit(&many_of_size(events, 0, BULKY)).await;
         relay.wait_for("the broker is blocked").await;
         scenario.until(walsender).await;
         let stop = postgres.stop(Shutdown::Fast);
@@ -152,8 +146,7 @@ async fn postgres_shuts_down_fast_while_the_broker_is_blocked() {
         postgres.start().await;
     }
     broker.ctl(&["set_vm_memory_high_watermark", "0.6"]).await;
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (3001, 0));
+    assert_once_each(&scenario, 3001).await;
 }
 
 #[tokio::test]

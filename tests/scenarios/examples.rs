@@ -1,12 +1,14 @@
 //! The programs in examples/, from an order to its charge.
 
+mod inbox;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tokio_postgres::Client;
 use walrelay_tests::*;
 
-use crate::examples_inbox::INBOX;
+use self::inbox::INBOX;
 
 pub fn example(name: &str) -> PathBuf {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR"));

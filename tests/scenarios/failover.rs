@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use walrelay_tests::*;
 
-use crate::guards::{RelayIs, assert_halted, assert_recovers, deliver, relay_that_is};
+use crate::guards::{RelayIs, assert_halted, assert_recovers, relay_that_is};
+use crate::steps::{IMPATIENT, assert_once_each, deliver};
 
 const SYNCHRONOUS: &str = "synchronous_standby_names";
 
@@ -109,7 +110,7 @@ async fn a_failover_under_load_loses_nothing_and_from_17_needs_no_operator() {
 #[tokio::test]
 async fn a_commit_that_is_lost_in_a_failover_is_never_published() {
     let (mut scenario, standby) = with_synchronous_standby(&[]).await;
-    let relay = scenario.run(&["--link-timeout", "2s"]).await;
+    let relay = scenario.run(IMPATIENT).await;
     deliver(&scenario, &Event::many(10, 2)).await;
     standby.stop(Shutdown::Fast).await;
     let lost = Event::many(10, 2);
@@ -149,8 +150,7 @@ async fn a_cancelled_wait_for_the_standby_releases_no_event() {
     assert_withheld(&scenario, &events).await;
 
     standby.start().await;
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (20, 0));
+    assert_once_each(&scenario, 20).await;
     relay.stop().await;
 }
 

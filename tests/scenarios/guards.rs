@@ -7,6 +7,8 @@ mod slot;
 
 use walrelay_tests::*;
 
+use crate::steps::{deliver, succeed, with_schema, without_init};
+
 /// What the relay is doing when the harm is done.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RelayIs {
@@ -29,19 +31,6 @@ pub async fn relay_that_is(state: RelayIs, scenario: &Scenario) -> Relay {
     let is_free = "SELECT NOT active FROM pg_replication_slots WHERE database = current_database()";
     scenario.until(is_free).await;
     relay
-}
-
-/// Commits `events`, and waits until they have arrived and the slot has passed them.
-pub async fn deliver(scenario: &Scenario, events: &[Event]) {
-    let writer = scenario.writer().await;
-    writer.begin(events).await.unwrap();
-    let before_commit = writer.wal_position().await.unwrap();
-    writer.commit_with("COMMIT", events).await.unwrap();
-    scenario.check().await;
-    eventually("the slot passes the commit", async || {
-        scenario.slot_position().await > before_commit
-    })
-    .await;
 }
 
 /// Asserts that a relay which is still up stops, that no other starts, and that `init` does not
@@ -95,11 +84,3 @@ const PARTITIONED: &str = "
     CREATE TABLE outbox (id uuid, topic text, key text, payload json, headers jsonb,
         created_at timestamptz DEFAULT now()) PARTITION BY LIST (topic);
     CREATE TABLE orders PARTITION OF outbox FOR VALUES IN ('order.placed')";
-
-async fn with_schema(schema: &str) -> Scenario {
-    let setup = Setup {
-        schema,
-        ..Setup::default()
-    };
-    setup.start().await
-}

@@ -4,6 +4,8 @@ use bytes::Bytes;
 use futures_util::SinkExt;
 use walrelay_tests::*;
 
+use crate::steps::{MEGABYTE, assert_once_each, many_of_size, with_schema};
+
 #[tokio::test]
 async fn committed_events_arrive_once_and_rolled_back_ones_never() {
     let scenario = Scenario::start().await;
@@ -16,8 +18,7 @@ async fn committed_events_arrive_once_and_rolled_back_ones_never() {
         writer.commit(&Event::many(5, 3)).await.unwrap();
         writer.commit(&Event::many(5, 0)).await.unwrap();
     }
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (520, 0));
+    assert_once_each(&scenario, 520).await;
 }
 
 #[tokio::test]
@@ -137,7 +138,6 @@ async fn a_transaction_far_larger_than_the_window_arrives_whole() {
 
 #[tokio::test]
 async fn memory_is_bounded_by_the_window_and_not_by_the_transaction() {
-    const MEGABYTE: u64 = 1 << 20;
     let scenario = Scenario::start().await;
     let relay = scenario.run(&["--window-bytes", "2MiB"]).await;
     scenario.commit(&Event::many(100, 100)).await;
@@ -145,13 +145,9 @@ async fn memory_is_bounded_by_the_window_and_not_by_the_transaction() {
     let at_rest = relay.peak_rss();
 
     // 100 MB on a few keys, so that the database is far faster than the broker.
-    let payload = format!("{:?}", "x".repeat(10_000));
-    let events = Event::many(10_000, 10)
-        .into_iter()
-        .map(|event| event.with_payload(&*payload));
-    scenario.commit(&events.collect::<Vec<_>>()).await;
+    scenario.commit(&many_of_size(10_000, 10, 10_000)).await;
     scenario.check().await;
-    let growth = (relay.peak_rss() - at_rest) / MEGABYTE;
+    let growth = (relay.peak_rss() - at_rest) as usize / MEGABYTE;
     assert!(growth < 20, "the relay grew by {growth} MB");
 }
 
@@ -164,8 +160,7 @@ async fn a_row_deleted_at_once_is_sent_and_an_update_is_not() {
     let erase = "UPDATE outbox SET payload = '0'; DELETE FROM outbox; COMMIT";
     writer.commit_with(erase, &events).await.unwrap();
     scenario.commit(&Event::many(1, 1)).await;
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (6, 0));
+    assert_once_each(&scenario, 6).await;
 }
 
 #[tokio::test]
@@ -176,12 +171,7 @@ async fn a_partitioned_outbox_is_relayed_whatever_its_partitions_column_order() 
         CREATE TABLE first PARTITION OF outbox FOR VALUES IN ('key-0');
         CREATE TABLE rest (headers jsonb, payload json, key text, topic text, id uuid);
         ALTER TABLE outbox ATTACH PARTITION rest DEFAULT";
-    let scenario = Setup {
-        schema,
-        ..Setup::default()
-    }
-    .start()
-    .await;
+    let scenario = with_schema(schema).await;
     let _relay = scenario.run(&[]).await;
     scenario.commit(&Event::many(30, 3)).await;
     let direct = Writer::connect(&scenario.direct_url(), "first", &scenario.oracle)

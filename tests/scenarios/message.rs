@@ -1,10 +1,15 @@
-//! What a row becomes: layouts, properties, payloads, headers and templates.
+//! What a row becomes: layouts, properties and headers.
+
+mod payloads;
+mod routes;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use serde_json::{Value, json};
 use walrelay_tests::*;
+
+use crate::steps::{succeed, with_bindings, with_schema, without_init};
 
 /// Runs `insert`, whose one row has this id and must arrive with this body.
 async fn relayed(scenario: &Scenario, insert: &str, id: &str, body: &[u8]) -> Message {
@@ -97,13 +102,7 @@ async fn the_classic_layout_sends_its_pending_rows_and_then_each_new_one() {
         CREATE TABLE outbox (id bigserial PRIMARY KEY, topic text, payload text,
             status text DEFAULT 'pending', retry_count int DEFAULT 0, created_at timestamp);
         INSERT INTO outbox (topic, payload, status) VALUES ('a', 'a', 'sent'), ('b', 'b', 'failed')";
-    let scenario = Setup {
-        schema,
-        init: false,
-        ..Setup::default()
-    }
-    .start()
-    .await;
+    let scenario = without_init(schema).await;
     let pending = Event {
         id: "3".into(),
         ..Event::new("")
@@ -115,7 +114,7 @@ async fn the_classic_layout_sends_its_pending_rows_and_then_each_new_one() {
             &[pending],
         )
         .await;
-    scenario.walrelay(&["init"]).output().await.success();
+    succeed(&scenario, &["init"]).await;
     let _relay = scenario.run(&[]).await;
 
     let insert = "INSERT INTO outbox (topic, payload) VALUES ('user.created', 'new')";
@@ -132,12 +131,7 @@ async fn debeziums_layout_works_in_both_spellings() {
         "aggregate_type varchar(255), aggregate_id bigint, event_type varchar(255)",
     ] {
         let schema = &format!("CREATE TABLE outbox (id text, {columns}, payload jsonb)");
-        let scenario = Setup {
-            schema,
-            ..Setup::default()
-        }
-        .start()
-        .await;
+        let scenario = with_schema(schema).await;
         let _relay = scenario.run(&[]).await;
         let insert = "INSERT INTO outbox VALUES ('event-1', 'order', '42', 'Placed', '[]')";
         let message = relayed(&scenario, insert, "event-1", b"[]").await;
@@ -180,169 +174,6 @@ async fn any_other_table_is_mapped_by_its_column_names() {
     assert_eq!(headers(&message), json!({"key": "eu", "try": 1}));
 }
 
-/// Each case is a SQL expression and the body that it must become. Every one is sent twice: from
-/// the table, as a row that was there before `init`, and from the WAL.
-async fn payloads_arrive(
-    setup: Setup<'_>,
-    kind: &str,
-    content_type: &str,
-    cases: &[(&str, &[u8])],
-) {
-    let schema = &format!(
-        "{}; CREATE TABLE outbox (id text, topic text, payload {kind})",
-        setup.schema
-    );
-    let scenario = Setup {
-        schema,
-        init: false,
-        ..setup
-    }
-    .start()
-    .await;
-    let commit_cases = async |source: &str| {
-        for (index, (expression, body)) in cases.iter().enumerate() {
-            let id = format!("{source}-{index}");
-            let insert = format!("INSERT INTO outbox VALUES ('{id}', 'a', {expression})");
-            scenario
-                .commit_with(
-                    &insert,
-                    &[Event {
-                        id,
-                        ..Event::new("a")
-                    }
-                    .with_payload(*body)],
-                )
-                .await;
-        }
-    };
-    commit_cases("table").await;
-    scenario
-        .walrelay(&["init", "--existing", "send"])
-        .output()
-        .await
-        .success();
-    let _relay = scenario.run(&[]).await;
-    commit_cases("wal").await;
-    assert_eq!(scenario.check().await.delivered, 2 * cases.len());
-    for id in ["table-0", "wal-0"] {
-        let message = scenario.inbox.message(id).await;
-        assert_eq!(
-            text(message.properties.content_type()),
-            Some(content_type),
-            "{id}"
-        );
-    }
-}
-
-#[tokio::test]
-async fn json_keeps_its_spacing_its_repeated_names_and_its_digits() {
-    let json = "{ \"b\" :1.10,\n\t\"a\": \"\\u00e9é\", \"b\": 12345678901234567890123e400 }";
-    let cases: &[(_, &[u8])] = &[(&*format!("'{json}'"), json.as_bytes()), ("NULL", b"")];
-    payloads_arrive(Setup::default(), "json", "application/json", cases).await;
-}
-
-#[tokio::test]
-async fn jsonb_arrives_as_postgres_prints_it() {
-    let cases: &[(_, &[u8])] = &[
-        (
-            r#"'{"b":1.10,"a":12345678901234567890123}'"#,
-            br#"{"a": 12345678901234567890123, "b": 1.10}"#,
-        ),
-        ("'null'", b"null"),
-        ("NULL", b""),
-    ];
-    payloads_arrive(Setup::default(), "jsonb", "application/json", cases).await;
-}
-
-#[tokio::test]
-async fn text_is_neither_quoted_nor_decoded() {
-    let cases: &[(_, &[u8])] = &[
-        (r#"E' "né" 🐘\r\n'"#, " \"né\" 🐘\r\n".as_bytes()),
-        (r"'\x00ff'", br"\x00ff"),
-        ("''", b""),
-        ("NULL", b""),
-    ];
-    payloads_arrive(Setup::default(), "text", "text/plain", cases).await;
-}
-
-#[tokio::test]
-async fn bytea_arrives_raw_whatever_the_databases_output_format() {
-    let schema = "DO $$ BEGIN
-        EXECUTE format('ALTER DATABASE %I SET bytea_output = escape', current_database()); END $$";
-    let every_byte: Vec<u8> = (0..=255).collect();
-    let digits: String = every_byte
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
-    let cases: &[(_, &[u8])] = &[
-        (&*format!(r"'\x{digits}'"), &every_byte),
-        ("''", b""),
-        ("NULL", b""),
-    ];
-    payloads_arrive(
-        Setup {
-            schema,
-            ..Setup::default()
-        },
-        "bytea",
-        "application/octet-stream",
-        cases,
-    )
-    .await;
-}
-
-#[tokio::test]
-async fn a_domain_over_bytea_is_bytea() {
-    let schema = "CREATE DOMAIN blob AS bytea; CREATE DOMAIN protobuf AS blob";
-    let setup = Setup {
-        schema,
-        ..Setup::default()
-    };
-    payloads_arrive(
-        setup,
-        "protobuf",
-        "application/octet-stream",
-        &[(r"'\x00ff'", b"\0\xff")],
-    )
-    .await;
-}
-
-#[tokio::test]
-async fn a_toasted_megabyte_arrives_whole() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let noise: String = (0..1 << 20).map(|_| random.alphanumeric()).collect();
-    let cases: &[(_, &[u8])] = &[
-        (&*format!("'{noise}'"), noise.as_bytes()),
-        ("repeat('x', 1 << 20)", &vec![b'x'; 1 << 20]),
-    ];
-    payloads_arrive(Setup::default(), "text", "text/plain", cases).await;
-}
-
-#[tokio::test]
-async fn text_from_a_latin1_database_arrives_as_utf8() {
-    let setup = Setup {
-        database_options: "ENCODING 'LATIN1' TEMPLATE template0",
-        ..Setup::default()
-    };
-    payloads_arrive(
-        setup,
-        "text",
-        "text/plain",
-        &[("'café'", "café".as_bytes())],
-    )
-    .await;
-}
-
-#[tokio::test]
-async fn text_from_a_sql_ascii_database_arrives_as_stored_even_if_it_is_not_utf8() {
-    let setup = Setup {
-        database_options: "ENCODING 'SQL_ASCII' TEMPLATE template0",
-        ..Setup::default()
-    };
-    let cases: &[(_, &[u8])] = &[(r"E'caf\xe9'", b"caf\xe9"), ("'café'", "café".as_bytes())];
-    payloads_arrive(setup, "text", "text/plain", cases).await;
-}
-
 #[tokio::test]
 async fn headers_keep_their_json_types() {
     let scenario = Scenario::start().await;
@@ -366,72 +197,4 @@ async fn headers_keep_their_json_types() {
         headers(&scenario.inbox.message(&events[0].id).await),
         written
     );
-}
-
-#[tokio::test]
-async fn templates_choose_the_exchange_and_the_routing_key_of_each_row() {
-    let scenario = Setup {
-        bindings: &[],
-        ..Setup::default()
-    }
-    .start()
-    .await;
-    let amqp = scenario.amqp().await;
-    let exchange = |key: &str| format!("{}.{key}", scenario.exchange);
-    let events = Event::many(2, 2);
-    for key in ["key-0", "key-1"] {
-        amqp.declare_exchange(&exchange(key)).await;
-        amqp.bind(&scenario.queue, &exchange(key), "#").await;
-    }
-    let flags = [
-        "--exchange",
-        &exchange("{key}"),
-        "--routing-key",
-        "{{v1}}.{topic}.{key}",
-    ];
-    let _relay = scenario.run(&flags).await;
-    scenario.commit(&events).await;
-    scenario.check().await;
-    for (event, key) in events.iter().zip(["key-0", "key-1"]) {
-        let message = scenario.inbox.message(&event.id).await;
-        assert_eq!(message.exchange, exchange(key));
-        assert_eq!(message.routing_key, format!("{{v1}}.order.placed.{key}"));
-    }
-}
-
-#[tokio::test]
-async fn an_empty_exchange_is_the_default_one() {
-    let scenario = Setup {
-        bindings: &[],
-        ..Setup::default()
-    }
-    .start()
-    .await;
-    let _relay = scenario.run(&["--exchange", ""]).await;
-    scenario.commit(&[Event::new(&scenario.queue)]).await;
-    assert_eq!(scenario.check().await.delivered, 1);
-}
-
-#[tokio::test]
-async fn a_missing_exchange_is_declared_as_a_durable_topic() {
-    let scenario = Setup {
-        bindings: &[],
-        ..Setup::default()
-    }
-    .start()
-    .await;
-    let relay = scenario
-        .run(&["--exchange", &format!("{}.{{key}}", scenario.exchange)])
-        .await;
-    scenario.commit(&Event::many(1, 1)).await;
-    relay.wait_for("no queue is bound").await;
-
-    // Binding fails if the exchange is absent, and declaring if it is of another kind.
-    let (amqp, exchange) = (
-        scenario.amqp().await,
-        format!("{}.key-0", scenario.exchange),
-    );
-    amqp.bind(&scenario.queue, &exchange, "order.*").await;
-    amqp.declare_exchange(&exchange).await;
-    assert_eq!(scenario.check().await.delivered, 1);
 }

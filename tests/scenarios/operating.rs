@@ -11,8 +11,6 @@ use serde_json::Value;
 use walrelay_tests::*;
 
 const TOKEN: &str = "a-token-for-the-tests";
-const IMPATIENT: &[&str] = &["--link-timeout", "2s"];
-
 async fn status(scenario: &Scenario) -> Value {
     let output = scenario.walrelay(&["status", "--json"]).output().await;
     serde_json::from_str(output.success()).expect("status prints JSON")

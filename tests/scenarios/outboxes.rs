@@ -21,6 +21,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use tokio::task::JoinHandle;
 use walrelay_tests::*;
 
+use crate::steps::{MEGABYTE, assert_once_each, stand_by, succeed, with_bindings};
+
 type Settings<'a> = &'a [(&'a str, &'a str)];
 
 const CLASSIC: &str = "CREATE TABLE outbox (
@@ -49,12 +51,6 @@ async fn after_init(schema: &str, environment: Settings<'_>) -> Scenario {
     succeed(&scenario, &["init"]).await;
     scenario.watch_slot(!environment.contains(&POLL));
     scenario
-}
-
-/// Runs a command that must succeed, and returns what it printed.
-async fn succeed(scenario: &Scenario, arguments: &[&str]) -> String {
-    let output = scenario.walrelay(arguments).output().await;
-    output.success().to_owned()
 }
 
 fn event(id: u32) -> Event {
@@ -118,12 +114,6 @@ async fn until_status(scenario: &Scenario, id: u32, status: &str) {
 async fn until_parked(scenario: &Scenario, id: &str) {
     let parked = async || scenario.dead_letters().await.contains(id);
     eventually(&format!("event {id} is parked"), parked).await;
-}
-
-/// Asserts that `count` events have arrived, each of them once.
-async fn assert_once_each(scenario: &Scenario, count: usize) {
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (count, 0));
 }
 
 /// An application that commits small transactions until it is stopped.

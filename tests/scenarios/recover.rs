@@ -3,9 +3,9 @@
 use walrelay_tests::*;
 
 use crate::guards::{
-    DROP_SLOT, RECREATE_TABLE, RelayIs, assert_halted, assert_recovers, deliver, recover,
-    relay_that_is,
+    DROP_SLOT, RECREATE_TABLE, RelayIs, assert_halted, assert_recovers, recover, relay_that_is,
 };
+use crate::steps::{assert_once_each, deliver, with_bindings};
 
 /// Commits `events`, whose rows say that they were created `age` ago.
 async fn commit_aged(scenario: &Scenario, events: &[Event], age: &str) {
@@ -105,11 +105,7 @@ async fn a_recovery_can_be_interrupted_at_either_step_and_repeated() {
 #[tokio::test]
 async fn dead_letters_are_kept_and_a_discarded_one_is_not_brought_back() {
     for (harm, flags) in [(DROP_SLOT, &[][..]), ("", &["--since", "1h"])] {
-        let setup = Setup {
-            bindings: &["order.#"],
-            ..Setup::default()
-        };
-        let scenario = setup.start().await;
+        let scenario = with_bindings(&["order.#"]).await;
         let relay = scenario.run(&["--unroutable-grace", "100ms"]).await;
         let events = ["invoice.kept", "invoice.discarded"].map(Event::new);
         scenario.commit(&events).await;
@@ -157,8 +153,7 @@ async fn a_kept_slot_delivers_what_it_holds_of_a_dropped_table() {
     let plan = recover(&scenario, &["--dry-run"]).await;
     assert!(plan.contains("The slot is kept"), "{plan}");
     assert_recovers(&scenario).await;
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (60, 0));
+    assert_once_each(&scenario, 60).await;
 }
 
 #[tokio::test]

@@ -4,27 +4,12 @@ use std::time::Duration;
 
 use walrelay_tests::*;
 
-/// Slows the broker link and commits a backlog, so that what follows happens in mid-flight.
-pub async fn start_a_slow_drain(scenario: &Scenario) {
-    let before = scenario.oracle.report().delivered;
-    scenario.broker_link.throttle(100_000);
-    scenario
-        .commit_in_batches(&Event::many(3000, 50), 100)
-        .await;
-    eventually("the drain is under way", async || {
-        scenario.oracle.report().delivered > before + 150
-    })
-    .await;
-    assert!(
-        scenario.oracle.report().outstanding > 0,
-        "the drain is over already"
-    );
-}
+use crate::steps::{IMPATIENT, assert_once_each, start_a_slow_drain};
 
 #[tokio::test]
 async fn a_relay_killed_with_confirms_withheld_has_not_moved_the_slot_and_sends_again() {
     let scenario = Scenario::start().await;
-    let relay = scenario.run(&["--link-timeout", "2s"]).await;
+    let relay = scenario.run(IMPATIENT).await;
     // A first event settles whatever the relay asks of the broker before it publishes.
     scenario.commit(&Event::many(1, 0)).await;
     let writer = scenario.writer().await;
@@ -58,7 +43,7 @@ async fn a_relay_killed_with_confirms_withheld_has_not_moved_the_slot_and_sends_
 #[tokio::test]
 async fn a_relay_killed_while_the_broker_hears_nothing_loses_nothing() {
     let scenario = Scenario::start().await;
-    let relay = scenario.run(&["--link-timeout", "2s"]).await;
+    let relay = scenario.run(IMPATIENT).await;
     start_a_slow_drain(&scenario).await;
     scenario.broker_link.hold(Direction::ToServer);
     relay.wait_for("the broker is unavailable").await;
@@ -84,8 +69,7 @@ async fn a_clean_stop_in_mid_drain_reports_its_position_and_makes_no_duplicate()
     }
     scenario.broker_link.heal();
     let _relay = scenario.run(&[]).await;
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (6000, 0));
+    assert_once_each(&scenario, 6000).await;
 }
 
 #[tokio::test]
@@ -105,13 +89,7 @@ async fn a_stop_does_not_wait_beyond_its_timeout_for_a_silent_broker() {
 
 #[tokio::test]
 async fn the_relay_carries_on_through_a_restart_and_a_crash_of_postgres() {
-    let postgres = Some(Postgres::private().await);
-    let scenario = Setup {
-        postgres,
-        ..Setup::default()
-    }
-    .start()
-    .await;
+    let scenario = Scenario::on(Postgres::private().await).await;
     let relay = scenario.run(&[]).await;
     for shutdown in [Shutdown::Fast, Shutdown::Immediate] {
         start_a_slow_drain(&scenario).await;

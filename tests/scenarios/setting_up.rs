@@ -6,18 +6,10 @@ use std::process::Command;
 use futures_util::future::join_all;
 use walrelay_tests::*;
 
+use crate::steps::{assert_once_each, succeed, without_init};
+
 const PLAIN_OUTBOX: &str = "CREATE TABLE outbox (id uuid PRIMARY KEY, topic text, key text,
     payload json, headers jsonb, created_at timestamptz DEFAULT clock_timestamp())";
-
-async fn before_init(schema: &str) -> Scenario {
-    Setup {
-        schema,
-        init: false,
-        ..Setup::default()
-    }
-    .start()
-    .await
-}
 
 async fn client_program(scenario: &Scenario, program: &str, arguments: &[&str]) -> String {
     let mut command = Command::new(Postgres::program(program));
@@ -125,7 +117,7 @@ async fn the_sql_files_and_the_printed_sql_set_up_what_init_does() {
 
 #[tokio::test]
 async fn init_can_be_repeated_at_any_time_without_losing_or_repeating_an_event() {
-    let scenario = before_init("").await;
+    let scenario = without_init("").await;
     let init = async || scenario.walrelay(&["init"]).output().await;
     let (first, second) = tokio::join!(init(), init());
     first.success();
@@ -134,19 +126,14 @@ async fn init_can_be_repeated_at_any_time_without_losing_or_repeating_an_event()
     init().await.success();
     let _relay = scenario.run(&[]).await;
     scenario.check().await;
-    scenario
-        .walrelay(&["init", "--existing", "send"])
-        .output()
-        .await
-        .success();
+    succeed(&scenario, &["init", "--existing", "send"]).await;
     scenario.commit(&Event::many(5, 1)).await;
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (10, 0));
+    assert_once_each(&scenario, 10).await;
 }
 
 #[tokio::test]
 async fn init_misses_no_row_of_a_busy_application_that_also_changes_the_catalog() {
-    let scenario = before_init(PLAIN_OUTBOX).await;
+    let scenario = without_init(PLAIN_OUTBOX).await;
     let busy = &Cell::new(true);
     let mut application = Vec::new();
     for session in 0..3 {
@@ -166,11 +153,7 @@ async fn init_misses_no_row_of_a_busy_application_that_also_changes_the_catalog(
             scenario.oracle.report().committed > 10
         })
         .await;
-        scenario
-            .walrelay(&["init", "--existing", "send"])
-            .output()
-            .await
-            .success();
+        succeed(&scenario, &["init", "--existing", "send"]).await;
         let relay = scenario.run(&[]).await;
         busy.set(false);
         relay
@@ -181,7 +164,7 @@ async fn init_misses_no_row_of_a_busy_application_that_also_changes_the_catalog(
 
 #[tokio::test]
 async fn run_before_init_says_so_and_creates_nothing() {
-    let scenario = before_init(PLAIN_OUTBOX).await;
+    let scenario = without_init(PLAIN_OUTBOX).await;
     scenario
         .walrelay(&["run"])
         .output()
@@ -192,7 +175,7 @@ async fn run_before_init_says_so_and_creates_nothing() {
 
 #[tokio::test]
 async fn the_printed_grants_are_enough_to_run_and_give_no_right_to_write_events() {
-    let scenario = before_init(PLAIN_OUTBOX).await;
+    let scenario = without_init(PLAIN_OUTBOX).await;
     let role = format!("{}_relay", scenario.name);
     scenario
         .sql(&format!("CREATE ROLE {role} LOGIN REPLICATION"))
@@ -216,7 +199,7 @@ async fn the_printed_grants_are_enough_to_run_and_give_no_right_to_write_events(
 
 #[tokio::test]
 async fn existing_rows_need_a_decision_and_are_sent_before_newer_ones() {
-    let scenario = before_init(PLAIN_OUTBOX).await;
+    let scenario = without_init(PLAIN_OUTBOX).await;
     scenario.commit(&Event::many(3000, 30)).await;
     scenario
         .walrelay(&["init"])
@@ -225,30 +208,21 @@ async fn existing_rows_need_a_decision_and_are_sent_before_newer_ones() {
         .failure(2, &["--existing"]);
     assert_eq!(count(&scenario, SLOTS).await, 0);
 
-    scenario
-        .walrelay(&["init", "--existing", "send"])
-        .output()
-        .await
-        .success();
+    succeed(&scenario, &["init", "--existing", "send"]).await;
     scenario.commit(&Event::many(30, 30)).await;
     let _relay = scenario.run(&[]).await;
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (3030, 0));
+    assert_once_each(&scenario, 3030).await;
 }
 
 #[tokio::test]
 async fn existing_rows_can_be_skipped() {
-    let scenario = before_init(PLAIN_OUTBOX).await;
+    let scenario = without_init(PLAIN_OUTBOX).await;
     let existing = Event::many(5, 1);
     scenario.commit(&existing).await;
     scenario
         .oracle
         .excuse(existing.iter().map(|event| &event.id));
-    scenario
-        .walrelay(&["init", "--existing", "skip"])
-        .output()
-        .await
-        .success();
+    succeed(&scenario, &["init", "--existing", "skip"]).await;
     let _relay = scenario.run(&[]).await;
     scenario.commit(&Event::many(2, 1)).await;
     assert_eq!(scenario.check().await.delivered, 2);
@@ -273,7 +247,7 @@ async fn remove_leaves_only_the_outbox_once_everything_is_delivered() {
     scenario.check().await;
     relay.stop().await;
     scenario.sql("CREATE TABLE unrelated AS SELECT 1").await;
-    scenario.walrelay(&["remove"]).output().await.success();
+    succeed(&scenario, &["remove"]).await;
     assert_only_the_outbox_is_left(&scenario, 5).await;
 }
 
@@ -294,10 +268,6 @@ async fn remove_refuses_while_events_are_undelivered_and_harms_none_of_them() {
 async fn a_forced_remove_gives_up_undelivered_events() {
     let scenario = Scenario::start().await;
     scenario.commit(&Event::many(5, 1)).await;
-    scenario
-        .walrelay(&["remove", "--force"])
-        .output()
-        .await
-        .success();
+    succeed(&scenario, &["remove", "--force"]).await;
     assert_only_the_outbox_is_left(&scenario, 5).await;
 }

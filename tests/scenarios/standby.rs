@@ -4,18 +4,9 @@ use std::time::Duration;
 
 use walrelay_tests::*;
 
-use crate::guards::deliver;
-use crate::restarts::start_a_slow_drain;
+use crate::steps::{IMPATIENT, assert_once_each, deliver, stand_by, start_a_slow_drain};
 
 const TAKEOVER: Duration = Duration::from_secs(2);
-const IMPATIENT: &[&str] = &["--link-timeout", "2s"];
-
-pub async fn stand_by(scenario: &Scenario, flags: &[&str]) -> Relay {
-    let relay = scenario.walrelay(&["run"]).args(flags).spawn();
-    relay.wait_for("standing by").await;
-    relay
-}
-
 #[tokio::test]
 async fn a_standby_takes_over_within_two_seconds_of_a_kill() {
     let scenario = Scenario::start().await;
@@ -39,8 +30,7 @@ async fn a_standby_takes_over_from_a_clean_stop_without_a_duplicate() {
     active.stop().await;
     within(TAKEOVER, "it takes over", standby.wait_for("relaying")).await;
     scenario.broker_link.heal();
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (3000, 0));
+    assert_once_each(&scenario, 3000).await;
 }
 
 #[tokio::test]

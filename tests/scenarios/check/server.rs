@@ -3,6 +3,7 @@
 use walrelay_tests::{PgBouncer, Postgres, Scenario, Setup, Shutdown, eventually};
 
 use super::{apply, before_init, check, on_server_with};
+use crate::steps::succeed;
 
 #[tokio::test]
 async fn one_pass_names_every_wrong_setting_and_its_statements_mend_them() {
@@ -40,7 +41,7 @@ async fn one_pass_names_every_wrong_setting_and_its_statements_mend_them() {
     let findings = check(&scenario, &[]).await;
     findings.has_errors_of(&[]);
     findings.has("ok", "wal-limit", "50GB");
-    scenario.walrelay(&["init"]).output().await.success();
+    succeed(&scenario, &["init"]).await;
 }
 
 #[tokio::test]

@@ -1,8 +1,9 @@
 //! The tables, the publication and the role's privileges.
 
-use walrelay_tests::{Event, Postgres, Scenario, Scratch, Setup};
+use walrelay_tests::{Event, Postgres, Scenario, Scratch};
 
 use super::{apply, before_init, check, findings_of};
+use crate::steps::{succeed, with_schema, without_init};
 
 pub const CLASSIC: &str = "create table outbox (id uuid primary key, topic text, key text,
     payload json, headers jsonb, status text not null default 'pending')";
@@ -33,12 +34,7 @@ async fn each_table_is_checked_against_its_columns_and_templates() {
         create table b (id uuid, topic text, body json);
         create unlogged table c (like a);
         create table d (like a, status integer)";
-    let scenario = Setup {
-        schema,
-        ..before_init()
-    }
-    .start()
-    .await;
+    let scenario = without_init(schema).await;
     let files = Scratch::new("check");
     let config = files.write(
         "walrelay.toml",
@@ -88,7 +84,7 @@ async fn a_changed_publication_is_described_and_a_lost_slot_is_named() {
         findings.has("error", "publication", "filters the rows of outbox");
         findings.has("error", "publication", "lists the columns of outbox");
     }
-    scenario.walrelay(&["recover"]).output().await.success();
+    succeed(&scenario, &["recover"]).await;
     check(&scenario, &[]).await.has_errors_of(&[]);
 
     let drop = format!("select pg_drop_replication_slot('{}')", scenario.name);
@@ -103,11 +99,7 @@ async fn a_changed_publication_is_described_and_a_lost_slot_is_named() {
 
 #[tokio::test]
 async fn the_grants_that_are_named_are_enough_to_relay_and_mark() {
-    let setup = Setup {
-        schema: CLASSIC,
-        ..Setup::default()
-    };
-    let scenario = setup.start().await;
+    let scenario = with_schema(CLASSIC).await;
     let role = format!("{}_role", scenario.name);
     scenario.sql(&format!("create role {role} login")).await;
     scenario
@@ -146,12 +138,7 @@ async fn the_grants_that_are_named_are_enough_to_relay_and_mark() {
 #[tokio::test]
 async fn the_grants_that_are_named_are_enough_for_init() {
     for schema in ["", CLASSIC] {
-        let scenario = Setup {
-            schema,
-            ..before_init()
-        }
-        .start()
-        .await;
+        let scenario = without_init(schema).await;
         let role = format!("{}_role", scenario.name);
         let roles = format!(
             "create role {role} login replication; create role {role}_owner;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use walrelay_tests::*;
 
 use crate::guards::{RelayIs, relay_that_is};
+use crate::steps::succeed;
 
 const OUTBOX: &str = include_str!("../../../sql/outbox.sql");
 
@@ -55,7 +56,7 @@ async fn wal_level_replica_is_refused_until_it_is_raised() {
 
     scenario.sql("ALTER SYSTEM SET wal_level = logical").await;
     scenario.postgres.restart(Shutdown::Fast).await;
-    scenario.walrelay(&["init"]).output().await.success();
+    succeed(&scenario, &["init"]).await;
     relay_that_is(RelayIs::Running, &scenario).await;
 }
 

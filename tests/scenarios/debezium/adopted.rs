@@ -3,18 +3,13 @@
 use walrelay_tests::{Event, Postgres, Scenario, Setup};
 
 use super::{BUSINESS, Configuration, TABLES};
+use crate::steps::without_init;
 
 pub const ALL_TABLES: &str = "for all tables";
 const LISTED: &str = "for table outbox, orders";
 
 pub async fn unset(schema: &str) -> (Scenario, Configuration) {
-    let scenario = Setup {
-        schema,
-        init: false,
-        ..Setup::default()
-    }
-    .start()
-    .await;
+    let scenario = without_init(schema).await;
     let configuration = Configuration::judged(&scenario, "");
     (scenario, configuration)
 }

@@ -2,21 +2,16 @@
 
 use std::time::Duration;
 
-use walrelay_tests::{Event, Setup, eventually};
+use walrelay_tests::{Event, eventually};
 
 use super::{BUSINESS, Configuration, TABLES, start_debezium, while_running};
+use crate::steps::without_init;
 
 const PUBLICATION: &str = "select row(xmin, p.*)::text from pg_publication p";
 
 #[tokio::test]
 async fn a_takeover_under_load_and_the_way_back_lose_nothing() {
-    let scenario = Setup {
-        schema: TABLES,
-        init: false,
-        ..Setup::default()
-    }
-    .start()
-    .await;
+    let scenario = without_init(TABLES).await;
     let lines = "debezium.source.snapshot.mode=no_data
         debezium.source.offset.flush.interval.ms=0
         debezium.source.status.update.interval.ms=200";

@@ -18,7 +18,7 @@ async fn assert_harmless(schema: &str, changes: &[&str]) {
         relay.stop().await;
         assert_eq!(relay.count("relaying"), 1);
         assert_eq!(scenario.check().await.duplicates, 0);
-        scenario.walrelay(&["init"]).output().await.success();
+        succeed(&scenario, &["init"]).await;
     }
 }
 

@@ -70,11 +70,7 @@ async fn an_invalidated_slot_stops_the_relay_with_the_reason() {
 
 #[tokio::test]
 async fn init_does_not_adopt_a_slot_that_is_older_than_the_publication() {
-    let setup = Setup {
-        init: false,
-        ..Setup::default()
-    };
-    let scenario = setup.start().await;
+    let scenario = without_init("").await;
     let name = &scenario.name;
     let create = format!("SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')");
     scenario.sql(&create).await;
@@ -82,6 +78,6 @@ async fn init_does_not_adopt_a_slot_that_is_older_than_the_publication() {
     refused.failure(2, &[&format!("slot named {name} exists"), "drop it"]);
 
     scenario.sql(DROP_SLOT).await;
-    scenario.walrelay(&["init"]).output().await.success();
+    succeed(&scenario, &["init"]).await;
     relay_that_is(RelayIs::Running, &scenario).await;
 }

@@ -2,7 +2,8 @@
 
 use walrelay_tests::*;
 
-use super::{IMPATIENT, blocked_by, listening, unblocked, until_metric, until_readiness};
+use super::{blocked_by, listening, unblocked, until_metric, until_readiness};
+use crate::steps::{IMPATIENT, with_bindings, with_broker};
 
 #[tokio::test]
 async fn a_full_queue_is_named_by_its_route() {
@@ -28,12 +29,7 @@ async fn a_full_queue_is_named_by_its_route() {
 
 #[tokio::test]
 async fn a_route_without_a_queue_is_named_and_its_control_characters_are_not_printed() {
-    let scenario = Setup {
-        bindings: &[],
-        ..Setup::default()
-    }
-    .start()
-    .await;
+    let scenario = with_bindings(&[]).await;
     let _relay = scenario.run(&[]).await;
     scenario.commit(&[Event::new("a\u{1b}[2J\u{9b}b")]).await;
     assert_eq!(
@@ -62,12 +58,7 @@ async fn a_hot_key_is_named() {
 #[tokio::test]
 async fn an_alarm_is_named() {
     let broker = RabbitMq::private().await;
-    let scenario = Setup {
-        brokers: vec![broker.clone()],
-        ..Setup::default()
-    }
-    .start()
-    .await;
+    let scenario = with_broker(broker.clone()).await;
     let (_relay, http) = listening(&scenario, &[]).await;
     until_readiness(&http, 200, "active").await;
     broker.ctl(&["set_vm_memory_high_watermark", "0"]).await;

@@ -7,6 +7,7 @@ use std::{env, fs};
 use walrelay_tests::*;
 
 use super::{TOKEN, listening, until_metric};
+use crate::steps::succeed;
 
 const MARKUP: &str =
     "<img src=x onerror=document.title='owned'><script>document.title='owned'</script>";
@@ -66,7 +67,7 @@ async fn an_operator_logs_in_reads_a_payload_of_html_as_text_retries_it_and_disc
     }
     .start()
     .await;
-    scenario.walrelay(&["init"]).output().await.success();
+    succeed(&scenario, &["init"]).await;
     let flags = [
         "--console-token",
         TOKEN,

@@ -4,7 +4,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use walrelay_tests::*;
 
-use super::{IMPATIENT, blocked_by, listening, until_metric, until_readiness};
+use super::{blocked_by, listening, until_metric, until_readiness};
+use crate::steps::IMPATIENT;
 
 #[tokio::test]
 async fn an_outage_of_either_server_fails_readiness_and_never_liveness() {

@@ -4,6 +4,7 @@ use serde_json::json;
 use walrelay_tests::*;
 
 use super::{status, unblocked, unsendable};
+use crate::steps::{IMPATIENT, assert_once_each, stand_by, succeed};
 
 async fn max_age(scenario: &Scenario, limit: &str) -> Output {
     scenario
@@ -32,8 +33,7 @@ async fn outlast_a_second(scenario: &Scenario) {
 async fn status_names_the_active_relay_and_counts_dead_letters_by_reason() {
     let scenario = Scenario::start().await;
     let relay = scenario.run(&[]).await;
-    let standby = scenario.walrelay(&["run"]).spawn();
-    standby.wait_for("standing by").await;
+    let _standby = stand_by(&scenario, &[]).await;
     let events = [
         unsendable().with_key("a"),
         Event::new("t").with_key("a"),
@@ -149,8 +149,7 @@ async fn without_a_relay_max_age_finds_an_event_in_the_slot_and_leaves_it_there(
     assert_eq!((first.code, second.code), (0, 0), "{first:?} {second:?}");
 
     let (_relay, _) = tokio::join!(scenario.run(&[]), max_age(&scenario, "1h"));
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (2, 0));
+    assert_once_each(&scenario, 2).await;
 }
 
 #[tokio::test]
@@ -188,7 +187,7 @@ async fn without_a_relay_a_scheduled_event_waits_only_from_its_time_on() {
         }
         .start()
         .await;
-        scenario.walrelay(&["init"]).output().await.success();
+        succeed(&scenario, &["init"]).await;
         scenario
             .sql("INSERT INTO outbox (due) VALUES (now() + interval '1 day')")
             .await;
@@ -215,7 +214,7 @@ async fn without_a_relay_a_scheduled_event_waits_only_from_its_time_on() {
 #[tokio::test]
 async fn a_relay_that_hangs_with_its_connection_open_does_not_hide_a_waiting_event() {
     let scenario = Scenario::start().await;
-    let relay = scenario.run(super::IMPATIENT).await;
+    let relay = scenario.run(IMPATIENT).await;
     relay.signal(Signal::SIGSTOP);
     scenario.commit(&Event::many(1, 0)).await;
     eventually("--max-age fires", async || {

@@ -43,7 +43,6 @@ async fn a_backfill_goes_on_after_a_kill_and_repeats_only_what_was_under_way() {
 
 #[tokio::test]
 async fn memory_is_bounded_by_the_window_when_small_rows_give_way_to_large_ones() {
-    const MEGABYTE: u64 = 1 << 20;
     let scenario = before_init(PLAIN, &[SEND, ("WALRELAY_WINDOW_BYTES", "2MiB")]).await;
     commit(&scenario, &events(1..=2000), &[]).await;
     let payload = format!("{:?}", "x".repeat(250_000));
@@ -60,7 +59,7 @@ async fn memory_is_bounded_by_the_window_when_small_rows_give_way_to_large_ones(
     relay.stop().await;
 
     let at_rest = scenario.run(&[]).await.peak_rss();
-    let growth = peak.saturating_sub(at_rest) / MEGABYTE;
+    let growth = peak.saturating_sub(at_rest) as usize / MEGABYTE;
     assert!(growth < 25, "the relay grew by {growth} MB");
 }
 

@@ -48,11 +48,7 @@ async fn bind_declares_a_queue_of_the_chosen_type_that_gets_what_its_pattern_mat
 
 #[tokio::test]
 async fn bind_leaves_a_queue_that_exists_as_it_is() {
-    let setup = Setup {
-        bindings: &[],
-        ..Setup::default()
-    };
-    let scenario = setup.start().await;
+    let scenario = with_bindings(&[]).await;
     let binding = format!("{}=order.*", scenario.queue);
     let _relay = scenario.run(&["--bind", &binding]).await;
     scenario.commit(&Event::many(5, 1)).await;

@@ -60,8 +60,7 @@ async fn a_row_that_commits_after_those_with_higher_ids_is_not_missed() {
 async fn a_second_relay_stands_by_and_takes_over_after_a_kill() {
     let scenario = polled(CLASSIC, &[]).await;
     let first = scenario.run(&[]).await;
-    let second = scenario.walrelay(&["run"]).spawn();
-    second.wait_for("standing by").await;
+    let second = stand_by(&scenario, &[]).await;
     commit(&scenario, &events(1001..=1500), &[]).await;
     scenario.until(ALL_SENT).await;
     assert_once_each(&scenario, 500).await;

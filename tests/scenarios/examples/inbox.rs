@@ -4,7 +4,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Error, SimpleQueryMessage};
 use walrelay_tests::*;
 
-pub const INBOX: &str = include_str!("../../sql/inbox.sql");
+pub const INBOX: &str = include_str!("../../../sql/inbox.sql");
 
 async fn start() -> Scenario {
     let setup = Setup {

@@ -2,6 +2,8 @@
 
 use walrelay_tests::*;
 
+use crate::steps::{assert_once_each, with_bindings};
+
 /// Fills a queue of 20 with nobody reading, until the broker refuses.
 async fn overflow(flags: &[&str], events: &[Event]) -> (Scenario, Relay) {
     let scenario = Setup {
@@ -20,16 +22,14 @@ async fn overflow(flags: &[&str], events: &[Event]) -> (Scenario, Relay) {
 #[tokio::test]
 async fn a_full_queue_delays_events_and_keeps_each_key_in_order() {
     let (scenario, _relay) = overflow(&[], &Event::many(600, 40)).await;
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (600, 0));
+    assert_once_each(&scenario, 600).await;
 }
 
 #[tokio::test]
 async fn a_full_queue_loses_nothing_under_commit_order() {
     let (scenario, _relay) = overflow(&["--order", "commit"], &Event::many(200, 40)).await;
     scenario.oracle.allow_reordering();
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (200, 0));
+    assert_once_each(&scenario, 200).await;
 }
 
 #[tokio::test]
@@ -57,12 +57,7 @@ async fn commit_order_pipelines_one_key_and_key_order_does_not() {
 
 #[tokio::test]
 async fn each_return_among_pipelined_confirms_is_matched_to_its_own_event() {
-    let scenario = Setup {
-        bindings: &["order.*"],
-        ..Setup::default()
-    }
-    .start()
-    .await;
+    let scenario = with_bindings(&["order.*"]).await;
     let mut events = Event::many(3000, 0);
     for event in events.iter_mut().step_by(10) {
         event.topic = "refund.issued".into();
@@ -77,7 +72,6 @@ async fn each_return_among_pipelined_confirms_is_matched_to_its_own_event() {
 
     scenario.bind("refund.*").await;
     // A return taken for a neighbour's would lose one event and repeat the other.
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (3000, 0));
+    assert_once_each(&scenario, 3000).await;
     assert_eq!(relay.count("parked"), 0);
 }

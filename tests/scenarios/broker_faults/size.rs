@@ -4,16 +4,10 @@ use std::fs;
 
 use walrelay_tests::*;
 
-use crate::broker_faults::{of_size, until_delivered};
 use crate::dead_letters::{order, partly_bound};
+use crate::steps::{MEGABYTE, assert_once_each, many_of_size, until_delivered};
 
-const MEGABYTE: usize = 1 << 20;
 const DEFAULT_WINDOW: usize = 16 * MEGABYTE;
-
-fn many_of_size(count: usize, keys: usize, size: usize) -> Vec<Event> {
-    let events = Event::many(count, keys).into_iter();
-    events.map(|event| of_size(event, size)).collect()
-}
 
 #[track_caller]
 fn assert_growth_below(relay: &Relay, before: u64, limit: usize) {
@@ -96,8 +90,7 @@ async fn an_update_beside_a_toasted_payload_sends_nothing_even_if_updates_are_pu
     let changes = "UPDATE outbox SET topic = 'order.changed'; DELETE FROM outbox; TRUNCATE outbox";
     scenario.sql(changes).await;
     scenario.commit(&[order("a")]).await;
-    let report = scenario.check().await;
-    assert_eq!((report.delivered, report.duplicates), (2, 0));
+    assert_once_each(&scenario, 2).await;
 }
 
 #[tokio::test]

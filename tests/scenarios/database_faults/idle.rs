@@ -4,13 +4,7 @@ use walrelay_tests::*;
 
 #[tokio::test]
 async fn the_slot_follows_a_busy_database_while_the_outbox_is_idle() {
-    let postgres = Some(Postgres::private().await);
-    let scenario = Setup {
-        postgres,
-        ..Setup::default()
-    }
-    .start()
-    .await;
+    let scenario = Scenario::on(Postgres::private().await).await;
     let _relay = scenario.run(&[]).await;
     scenario.commit(&Event::many(1, 0)).await;
     scenario.check().await;

@@ -1,9 +1,6 @@
 //! Giving an event up: it is compensated or sent, and never both.
 
-use serde_json::Value;
-use walrelay_tests::*;
-
-use crate::dead_letters::*;
+use super::*;
 
 /// `undo` notes each event in `undone`, and fails at the key `fatal`.
 async fn with_compensation() -> Scenario {

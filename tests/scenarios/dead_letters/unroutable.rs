@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use lapin::ExchangeKind;
 use lapin::types::{AMQPValue, FieldTable};
-use walrelay_tests::*;
 
-use crate::broker_faults::{commit_and_settle, until_delivered, while_committing};
-use crate::dead_letters::*;
+use super::*;
 
 const LONG_GRACE: [&str; 2] = ["--unroutable-grace", "1h"];
 

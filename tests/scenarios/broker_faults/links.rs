@@ -2,6 +2,8 @@
 
 use walrelay_tests::*;
 
+use crate::steps::with_broker;
+
 #[tokio::test]
 async fn amqps_needs_a_trusted_authority_the_right_name_and_the_clients_certificate() {
     let (authority, files) = (Authority::new("trusted"), Scratch::new("certificates"));
@@ -10,12 +12,7 @@ async fn amqps_needs_a_trusted_authority_the_right_name_and_the_clients_certific
         tls: Some(authority.server(&["localhost"])),
     };
     let broker = RabbitMq::with(options).await;
-    let scenario = Setup {
-        brokers: vec![broker.clone()],
-        ..Setup::default()
-    }
-    .start()
-    .await;
+    let scenario = with_broker(broker.clone()).await;
     scenario.broker_link.retarget(broker.tls_port());
     scenario.commit(&Event::many(10, 2)).await;
 

@@ -3,20 +3,14 @@
 use std::slice;
 
 use lapin::types::AMQPValue;
-use walrelay_tests::*;
 
-use crate::broker_faults::{commit_and_settle, of_size};
-use crate::dead_letters::*;
+use super::*;
 
 /// An outbox that takes what the usual one would refuse.
 async fn lenient() -> Scenario {
     let schema = "CREATE TABLE outbox (id text, key text, topic text DEFAULT 'order.placed',
                       type text DEFAULT 'placed', payload json, headers text)";
-    let setup = Setup {
-        schema,
-        ..Setup::default()
-    };
-    setup.start().await
+    with_schema(schema).await
 }
 
 /// Commits an event of `key` whose `column` holds `value`.
@@ -179,11 +173,7 @@ async fn a_body_over_the_brokers_limit_is_found_among_others_and_goes_once_the_l
         settings: &["max_message_size = 65536"],
         ..RabbitMqOptions::default()
     };
-    let setup = Setup {
-        brokers: vec![RabbitMq::with(options).await],
-        ..Setup::default()
-    };
-    let scenario = setup.start().await;
+    let scenario = with_broker(RabbitMq::with(options).await).await;
     let large = [
         of_size(order("a"), 2_000_000),
         of_size(Event::new("order.placed"), 65_537),

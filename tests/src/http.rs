@@ -43,6 +43,12 @@ impl Http {
         self.send("GET", path, &[], "").await
     }
 
+    /// For a server that may be gone.
+    pub async fn try_get(&self, path: &str) -> anyhow::Result<Reply> {
+        let request = format!("GET {path} HTTP/1.1\r\nHost: {}\r\n\r\n", self.address());
+        within(PATIENCE, "the server answers", self.exchange(&request)).await
+    }
+
     /// Each of `headers` is a whole line.
     pub async fn send(&self, method: &str, path: &str, headers: &[&str], body: &str) -> Reply {
         let (host, length) = (self.address(), body.len());

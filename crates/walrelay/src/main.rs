@@ -43,7 +43,7 @@ async fn execute(Cli { command, options }: Cli) -> Result<()> {
     config::warn_of_mistyped_variables();
     config::report_unused_options(&options, &command);
     match command {
-        Command::Init => commands::init(&options).await,
+        Command::Init(args) => commands::init(&options, &args).await,
         Command::Sql(args) => set_up::print_sql(&options, &args),
         Command::Check(args) => commands::check(&options, &args).await,
         Command::Run => relay::run(options.into()).await,

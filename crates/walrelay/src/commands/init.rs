@@ -2,12 +2,12 @@
 
 use std::io::{Write, stdout};
 
-use crate::config::Options;
+use crate::config::{InitArgs, Options};
 use crate::failure::Result;
 use crate::set_up::{create_schema, create_slot, is_set_up, may_create_tables};
 use crate::store::Store;
 
-pub async fn init(options: &Options) -> Result<()> {
+pub async fn init(options: &Options, args: &InitArgs) -> Result<()> {
     let store = Store::connect(&options.database, None).await?;
     if is_set_up(&store).await? {
         // Before anything is made: a new table in place of a dropped one would hide the loss.
@@ -35,6 +35,9 @@ pub async fn init(options: &Options) -> Result<()> {
         .try_for_each(|table| writeln!(stdout(), "Created the table {table}."))?;
     create_slot(&store, &options.database, &scripts).await?;
     store.guard(options).await?.check().await?;
+    if let Some(role) = &args.grant_to {
+        store.script(&scripts.granting_to(role).grants()).await?;
+    }
 
     writeln!(
         stdout(),

@@ -10,7 +10,7 @@ use super::values::{moment, short_text};
 #[derive(Subcommand)]
 pub enum Command {
     /// Create what is missing: the outbox table, the walrelay schema, the publication and the slot
-    Init,
+    Init(InitArgs),
     /// Print the SQL of `init`, without connecting
     Sql(SqlArgs),
     /// Test both servers and the set-up, with a fix for each finding; changes nothing
@@ -39,6 +39,13 @@ pub enum Command {
     Man,
     /// Print the TOML file that means the same as a Debezium Server configuration
     Translate(TranslateArgs),
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// Give ROLE the least privileges with which it can run the relay
+    #[arg(long, value_name = "ROLE")]
+    pub grant_to: Option<String>,
 }
 
 #[derive(Args)]

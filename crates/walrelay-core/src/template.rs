@@ -31,7 +31,7 @@ pub enum TemplateError {
 }
 
 impl Template {
-    pub const MAX_LENGTH: usize = 1024;
+    const MAX_LENGTH: usize = 1024;
 
     /// The text of a template without placeholders, which is the same for every row.
     pub fn constant(&self) -> Option<&str> {

@@ -7,6 +7,7 @@
 
 mod connect;
 mod dial;
+mod dialled;
 mod error;
 #[cfg(test)]
 mod fuzz;

@@ -1,22 +1,18 @@
 //! A connection for SQL.
 
-use std::convert::Infallible;
-use std::future::{Ready, poll_fn, ready};
-use std::ops::{Deref, DerefMut};
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::fmt;
+use std::future::poll_fn;
+use std::ops::Deref;
 use std::time::Duration;
-use std::{fmt, io};
 
 use secrecy::ExposeSecret;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
 use tokio_postgres::config::{SslMode, SslNegotiation};
 use tokio_postgres::error::Severity;
-use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use tokio_postgres::{AsyncMessage, Client, Config, Connection};
 
 use crate::dial::{Encryption, Endpoint, Link};
+use crate::dialled::Dialled;
 use crate::error::within;
 use crate::task::OwnedTask;
 use crate::{Error, ReplicationConnection, Settings};
@@ -161,62 +157,8 @@ impl Deref for Session {
     }
 }
 
-impl DerefMut for Session {
-    fn deref_mut(&mut self) -> &mut Client {
-        &mut self.client
-    }
-}
-
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Session").field(&self.address).finish()
-    }
-}
-
-/// Stands where the client expects a TLS handshake, which the dialer has already seen to.
-struct Dialled;
-
-impl TlsConnect<Link> for Dialled {
-    type Stream = Link;
-    type Error = Infallible;
-    type Future = Ready<Result<Link, Infallible>>;
-
-    fn connect(self, link: Link) -> Self::Future {
-        ready(Ok(link))
-    }
-}
-
-impl TlsStream for Link {
-    fn channel_binding(&self) -> ChannelBinding {
-        let hash = self.channel_binding.clone();
-        hash.map_or_else(ChannelBinding::none, ChannelBinding::tls_server_end_point)
-    }
-}
-
-impl AsyncRead for Link {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for Link {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(context)
     }
 }

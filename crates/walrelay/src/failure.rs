@@ -5,10 +5,14 @@ use std::process::ExitCode;
 
 use walrelay_postgres::Error as DatabaseError;
 use walrelay_postgres::tokio_postgres;
+use walrelay_postgres::tokio_postgres::error::SqlState;
 
 use crate::printable::printable;
 
+// SQLSTATEs, by their names in Postgres's manual.
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
+pub const LOCK_NOT_AVAILABLE: &str = "55P03";
+pub const OBJECT_IN_USE: &str = "55006";
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -101,7 +105,15 @@ impl Failure {
 
     /// A code may be only its first characters, such as a class.
     pub fn has_sqlstate(&self, codes: &[&str]) -> bool {
-        matches!(self, Self::Database(error) if error.code().is_some_and(|code| codes.iter().any(|wanted| code.code().starts_with(wanted))))
+        let state = self.sqlstate();
+        state.is_some_and(|state| codes.iter().any(|code| state.code().starts_with(code)))
+    }
+
+    pub fn sqlstate(&self) -> Option<&SqlState> {
+        match self {
+            Self::Database(error) => error.code(),
+            _ => None,
+        }
     }
 }
 

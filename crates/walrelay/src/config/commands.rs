@@ -1,11 +1,11 @@
 //! The commands and their own arguments, which only the command line can give.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use clap::builder::{NonEmptyStringValueParser, TypedValueParser};
 use clap::{Args, Subcommand, ValueEnum, value_parser};
 
-use super::values::{moment, short_text};
+use super::values::{duration_from, moment, short_text};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -18,7 +18,7 @@ pub enum Command {
     /// Relay until SIGTERM or SIGINT; a second one waits as a standby
     Run,
     /// Show whether events flow, and what blocks them; needs only the database
-    Status(super::StatusArgs),
+    Status(StatusArgs),
     /// Print the message that a row becomes, and publish nothing
     Preview(PreviewArgs),
     /// Have the running relay send rows that are still in the table again
@@ -71,6 +71,16 @@ pub struct CheckArgs {
     /// Also report this queue's depth and consumers, as for those of --bind; repeatable
     #[arg(long = "queue", value_name = "NAME", value_parser = NonEmptyStringValueParser::new().try_map(|name| short_text(&name)))]
     pub queues: Vec<String>,
+    /// Print a JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    /// Exit with 1 if an event has waited longer than this, such as 5m
+    #[arg(long, value_name = "TIME", value_parser = duration_from(1000))]
+    pub max_age: Option<Duration>,
     /// Print a JSON object
     #[arg(long)]
     pub json: bool,

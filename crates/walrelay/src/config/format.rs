@@ -15,7 +15,7 @@ static RUN_ID: LazyLock<String> = LazyLock::new(|| {
 pub struct FormatOptions {
     /// Whose message a row becomes; the settings below apply to Debezium's
     #[arg(long, value_enum, default_value = "native")]
-    pub format: MessageFormat,
+    format: MessageFormat,
     /// The column whose value becomes {@topic}
     #[arg(long, value_name = "COLUMN", default_value = "aggregatetype")]
     route_column: String,
@@ -83,7 +83,7 @@ pub struct FormatOptions {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum MessageFormat {
+enum MessageFormat {
     Native,
     Debezium,
 }

@@ -2,6 +2,7 @@
 
 mod commands;
 mod debezium;
+mod environment;
 mod file;
 mod format;
 mod monitoring;
@@ -15,10 +16,10 @@ use std::path::PathBuf;
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
-use walrelay_core::nearest;
 
 pub use self::commands::*;
 use self::debezium::Translation;
+pub use self::environment::{variable, warn_of_mistyped_variables};
 use self::file::{File, Settings};
 pub use self::monitoring::*;
 pub use self::options::*;
@@ -134,33 +135,6 @@ fn is_given(matches: &ArgMatches, flag: &str) -> bool {
         matches.value_source(&flag.replace('-', "_")),
         None | Some(ValueSource::DefaultValue)
     )
-}
-
-/// Unknown variables cannot be refused: Kubernetes sets `WALRELAY_PORT` and more for a service.
-pub fn warn_of_mistyped_variables() {
-    let command = command();
-    let variables = command
-        .get_arguments()
-        .filter_map(|arg| arg.get_env()?.to_str());
-    let known: Vec<&str> = variables
-        .filter_map(|name| name.strip_prefix(PREFIX))
-        .collect();
-    for (name, _) in std::env::vars_os() {
-        if let Some(name) = name.to_str().and_then(|name| name.strip_prefix(PREFIX))
-            && !known.contains(&name)
-            && let Some(near) = nearest(name, known.iter().copied())
-        {
-            tracing::warn!(
-                "{PREFIX}{name} is no setting and is ignored; did you mean {PREFIX}{near}?"
-            );
-        }
-    }
-}
-
-const PREFIX: &str = "WALRELAY_";
-
-pub fn variable(flag: &str) -> String {
-    format!("{PREFIX}{}", flag.replace('-', "_").to_uppercase())
 }
 
 /// The settings are the top-level arguments, and every command takes them.

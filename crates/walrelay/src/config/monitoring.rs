@@ -1,14 +1,12 @@
-//! The settings of the HTTP server, and the arguments of `status`.
+//! The settings of the HTTP server.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::Args;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::secret;
-use super::values::duration_from;
 use crate::failure::{Failure, Result};
 
 const SHORTEST_TOKEN: usize = 16;
@@ -25,16 +23,6 @@ pub struct MonitoringOptions {
     /// The same from a file, which is read at each request
     #[arg(long, value_name = "FILE")]
     console_token_file: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct StatusArgs {
-    /// Exit with 1 if an event has waited longer than this, such as 5m
-    #[arg(long, value_name = "TIME", value_parser = duration_from(1000))]
-    pub max_age: Option<Duration>,
-    /// Print a JSON object
-    #[arg(long)]
-    pub json: bool,
 }
 
 impl MonitoringOptions {

@@ -7,7 +7,7 @@ use walrelay_core::Event;
 
 use super::{Blocker, Status, Waiting};
 use crate::config::Options;
-use crate::failure::{Damage, Result};
+use crate::failure::{Damage, OBJECT_IN_USE, Result};
 use crate::source::Peek;
 use crate::store::{Outbox, Store};
 
@@ -74,13 +74,15 @@ impl Status {
         let mut peek = loop {
             match Peek::start(store, options, outboxes, &state, None).await {
                 // Another `status` is looking.
-                Err(failure) if failure.has_sqlstate(&["55006"]) => sleep(LOOKOUT_PERIOD).await,
+                Err(failure) if failure.has_sqlstate(&[OBJECT_IN_USE]) => {
+                    sleep(LOOKOUT_PERIOD).await
+                }
                 started => break started?,
             }
         };
         let mut oldest = Waiting::Nothing;
         while let Some(event) = peek.next().await? {
-            if self.settles(&mut oldest, &event, Some(event.committed_at)) {
+            if self.count_in(&mut oldest, &event, Some(event.committed_at)) {
                 break;
             }
         }
@@ -89,14 +91,14 @@ impl Status {
 
     async fn in_table(&self, store: &Store, outbox: &Outbox) -> Result<Waiting> {
         let mut oldest = Waiting::Nothing;
-        let visit = |event: &Event, created| self.settles(&mut oldest, event, created);
+        let visit = |event: &Event, created| self.count_in(&mut oldest, event, created);
         store.visit_pending(outbox, visit).await?;
         Ok(oldest)
     }
 
     /// Counts an event in, and tells whether no later one can have waited longer.
     /// A scheduled event waits from its time on.
-    fn settles(&self, oldest: &mut Waiting, event: &Event, made: Option<SystemTime>) -> bool {
+    fn count_in(&self, oldest: &mut Waiting, event: &Event, made: Option<SystemTime>) -> bool {
         let due = event.not_before().ok().flatten().max(made);
         let waiting = match due {
             Some(due) if due > self.now => Waiting::Nothing,

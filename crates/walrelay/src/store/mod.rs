@@ -3,12 +3,12 @@
 mod activity;
 mod backlog;
 mod guard;
-mod letter;
 mod letters;
-mod named;
+mod listing;
 mod outbox;
 mod pace;
 mod prune;
+mod query;
 mod receipts;
 mod record;
 mod review;
@@ -26,12 +26,11 @@ use walrelay_postgres::tokio_postgres::types::ToSql;
 use walrelay_postgres::{Error, Session};
 
 pub use self::guard::{Guard, counted_as_standby};
-pub use self::letter::{Letter, Place, time_text};
 pub use self::letters::Wanted;
+pub use self::listing::{Letter, Place, Tally, time_text};
 pub use self::outbox::Outbox;
 pub use self::pace::Paced;
 pub use self::receipts::Receipt;
-pub use self::review::Tally;
 pub use self::state::State;
 pub use self::survey::{Capacity, Server};
 pub use self::table::Table;

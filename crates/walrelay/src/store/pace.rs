@@ -45,9 +45,8 @@ impl Store {
             select nullif(count(*), 0) * (table first) from released"
         );
         let cost: Option<f64> = self
-            .one(&sql, &[&self.name, &budget.as_secs_f64()])
-            .await?
-            .try_get(0)?;
+            .value(&sql, &[&self.name, &budget.as_secs_f64()])
+            .await?;
         Ok(cost.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
     }
 }

@@ -15,7 +15,8 @@ const BATCH: usize = 1000;
 const MOST_A_ROUND: usize = 1_000_000;
 
 impl Store {
-    /// Lists the old rows that are not queued, in one scan. Every one of them committed before the position returned.
+    /// Lists the old rows that are not queued, in one scan.
+    /// Every one of them committed before the position returned.
     pub async fn list_old_rows(&self, outbox: &Outbox, age: Duration) -> Result<Lsn> {
         let table = &outbox.table;
         let marked = table
@@ -39,11 +40,10 @@ impl Store {
             marked.as_deref().unwrap_or("true"), id = table.id()?.sql_name, outbox = outbox.id,
         );
         self.script(&sql).await?;
-        Ok(self
-            .one("select pg_current_wal_insert_lsn()", &[])
-            .await?
-            .try_get::<_, PgLsn>(0)?
-            .into())
+        let position: PgLsn = self
+            .value("select pg_current_wal_insert_lsn()", &[])
+            .await?;
+        Ok(position.into())
     }
 
     /// Deletes the next listed rows, but for those with a letter. None when the list is through.

@@ -93,7 +93,7 @@ impl Store {
             "with hastened as (update walrelay.receipt set due_at = now() where {OF_THIS_RELAY} returning event_ids)
             select coalesce(sum(cardinality(event_ids)), 0) from hastened"
         );
-        Ok(self.one(&sql, &[&self.name]).await?.try_get(0)?)
+        self.value(&sql, &[&self.name]).await
     }
 
     /// Whether the status words and the marks suit their columns. It writes nothing.

@@ -8,7 +8,7 @@ use walrelay_core::ledger::{Origin, Parked, Reason, Record};
 use walrelay_postgres::tokio_postgres::types::PgLsn;
 
 use super::backlog::OF_THIS_RELAY;
-use super::named::Named;
+use super::query::Named;
 use super::state::LOST_EPOCH;
 use super::{Receipt, Store};
 use crate::failure::Result;

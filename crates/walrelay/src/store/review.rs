@@ -2,139 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
 use tokio::time::sleep;
-use walrelay_core::Row;
-use walrelay_postgres::tokio_postgres;
 
-use super::letter::{FIELDS, Letter, Place, time_text};
-use super::letters::stored_columns;
+use super::listing::IN_ORDER;
 use super::pace::seconds_each;
 use super::{Params, Store};
-use crate::config::{DatabaseOptions, LetterFilter, RetryArgs};
+use crate::config::{DatabaseOptions, RetryArgs};
 use crate::failure::{Failure, Result};
-
-#[derive(Serialize)]
-pub struct Tally {
-    pub reason: String,
-    pub exchange: Option<String>,
-    pub routing_key: Option<String>,
-    pub count: i64,
-    pub oldest: String,
-}
 
 /// A probe holds its letter for a moment, which a discard outwaits.
 const WAIT_FOR_RELAY: Duration = Duration::from_secs(5);
 
-const IN_ORDER: &str = "order by history, commit_lsn, ordinal";
-const MATCHING: &str = "from walrelay.dead_letter where relay = $1 and (discarded_at is not null) = $2
-    and (cardinality($3::text[]) = 0 or event_id = any ($3))
-    and ($4::text is null or reason = $4)
-    and ($4 is not null or reason <> 'scheduled' or cardinality($3) > 0 or $2)
-    and ($9::text is null or abs(outbox) = (select id from walrelay.outbox where relay = $1 and name = $9))
-    and ($5::text is null or routing_key = $5)
-    and ($6::text is null or key = $6)
-    and ($7::timestamptz is null or parked_at >= $7) and ($8::timestamptz is null or parked_at < $8)";
-
 impl Store {
-    pub async fn tally_letters(&self, filter: &LetterFilter) -> Result<Vec<Tally>> {
-        let sql = format!(
-            "select reason, exchange, routing_key, count(*), min(parked_at) {MATCHING}
-             group by 1, 2, 3 order by 4 desc, 1, 2, 3"
-        );
-        let tally = |row: &tokio_postgres::Row| {
-            Ok(Tally {
-                reason: row.try_get(0)?,
-                exchange: row.try_get(1)?,
-                routing_key: row.try_get(2)?,
-                count: row.try_get(3)?,
-                oldest: time_text(row.try_get(4)?),
-            })
-        };
-        self.matching(&sql, &[], filter, false)
-            .await?
-            .iter()
-            .map(tally)
-            .collect()
-    }
-
-    /// All that are undelivered, scheduled ones included.
-    pub async fn letter_count(&self) -> Result<i64> {
-        let sql =
-            "select count(*) from walrelay.dead_letter where relay = $1 and discarded_at is null";
-        Ok(self.one(sql, &[&self.name]).await?.try_get(0)?)
-    }
-
-    /// With no `ids`, any id matches.
-    pub async fn list_letters(
-        &self,
-        ids: &[String],
-        filter: &LetterFilter,
-        discarded: bool,
-        limit: Option<u32>,
-    ) -> Result<Vec<Letter>> {
-        self.list_letters_after(None, ids, filter, discarded, limit)
-            .await
-    }
-
-    /// An index serves each page that is filtered by id or reason, however deep it lies.
-    pub async fn list_letters_after(
-        &self,
-        after: Option<Place>,
-        ids: &[String],
-        filter: &LetterFilter,
-        discarded: bool,
-        limit: Option<u32>,
-    ) -> Result<Vec<Letter>> {
-        let after = after.map_or("true".into(), Place::is_passed);
-        let limit = limit.map_or("all".into(), |limit| limit.to_string());
-        let sql = format!("select {FIELDS} {MATCHING} and {after} {IN_ORDER} limit {limit}");
-        self.matching(&sql, ids, filter, discarded)
-            .await?
-            .iter()
-            .map(Letter::read)
-            .collect()
-    }
-
-    /// Those of this relay's letters with these numbers that are not discarded.
-    pub async fn numbered_letters(&self, numbers: &[i64]) -> Result<Vec<Letter>> {
-        let sql = format!(
-            "select {FIELDS} from walrelay.dead_letter where id = any ($1) and relay = $2
-                and discarded_at is null {IN_ORDER}"
-        );
-        self.query(&sql, &[&numbers, &self.name])
-            .await?
-            .iter()
-            .map(Letter::read)
-            .collect()
-    }
-
-    /// The letters with these numbers, each with its row.
-    pub async fn whole_letters(&self, numbers: &[i64]) -> Result<Vec<Letter>> {
-        let sql = format!(
-            "select {FIELDS}, row_columns, row_values from walrelay.dead_letter
-             where id = any ($1) and relay = $2 {IN_ORDER}"
-        );
-        let whole = |row: &tokio_postgres::Row| {
-            let names = stored_columns(row.try_get("row_columns")?)?
-                .into_iter()
-                .map(|column| column.name);
-            let values = Row::from_encoded(row.try_get("row_values")?);
-            let texts = values
-                .values()
-                .map(|value| value.map(String::from_utf8_lossy).into());
-            Ok(Letter {
-                row: Some(names.zip(texts).collect()),
-                ..Letter::read(row)?
-            })
-        };
-        self.query(&sql, &[&numbers, &self.name])
-            .await?
-            .iter()
-            .map(whole)
-            .collect()
-    }
-
     /// Returns how many were marked.
     pub async fn mark_for_retry(&self, numbers: &[i64], retry: &RetryArgs) -> Result<u64> {
         let sql = "
@@ -199,11 +78,8 @@ impl Store {
         if let Some(function) = compensate {
             self.compensate(function, &locked).await?;
         }
-        self.query(
-            "update walrelay.relay set discards = discards + 1 where name = $1",
-            &[&self.name],
-        )
-        .await?;
+        let sql = "update walrelay.relay set discards = discards + 1 where name = $1";
+        self.query(sql, &[&self.name]).await?;
         self.script("commit").await?;
         Ok(Ok(locked.len()))
     }
@@ -213,14 +89,11 @@ impl Store {
         let Some(name) = &options.compensate else {
             return Ok(None);
         };
-        let found = self
-            .one(
-                "select to_regprocedure($1 || '(jsonb)')::regproc::text",
-                &[&name],
-            )
-            .await;
-        found.ok().and_then(|row| row.try_get(0).ok()).map(Some).ok_or_else(|| {
-            Failure::Usage(format!("--compensate: there is no function {name}(jsonb) for this role; create it, or correct the name"))
+        let sql = "select to_regprocedure($1 || '(jsonb)')::regproc::text";
+        self.value(sql, &[&name]).await.map(Some).map_err(|_| {
+            Failure::Usage(format!(
+                "--compensate: there is no function {name}(jsonb) for this role; create it, or correct the name"
+            ))
         })
     }
 
@@ -241,29 +114,5 @@ impl Store {
             })?;
         }
         Ok(())
-    }
-
-    async fn matching(
-        &self,
-        sql: &str,
-        ids: &[String],
-        filter: &LetterFilter,
-        discarded: bool,
-    ) -> Result<Vec<tokio_postgres::Row>> {
-        let LetterFilter {
-            reason,
-            route,
-            key,
-            since,
-            until,
-            of_table,
-        } = filter;
-        self.query(
-            sql,
-            &[
-                &self.name, &discarded, &ids, reason, route, key, since, until, of_table,
-            ],
-        )
-        .await
     }
 }

@@ -49,6 +49,6 @@ impl Store {
 
     pub async fn has_row_security(&self, table: &Table) -> Result<bool> {
         let sql = "select row_security_active($1::text)";
-        Ok(self.one(sql, &[&table.sql_name]).await?.try_get(0)?)
+        self.value(sql, &[&table.sql_name]).await
     }
 }

@@ -166,11 +166,6 @@ impl Store {
         let sql = "select from pg_class where oid = to_regclass($1) and relpersistence = 'p' and relkind in ('r', 'p')";
         Ok(!self.query(sql, &[&table]).await?.is_empty())
     }
-
-    pub(super) async fn texts(&self, sql: &str, params: super::Params<'_>) -> Result<Vec<String>> {
-        let rows = self.query(sql, params).await?;
-        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
-    }
 }
 
 impl Capacity {

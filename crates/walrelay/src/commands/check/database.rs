@@ -1,11 +1,12 @@
 //! The way to the database, and the order of the checks on it.
 
 use walrelay_postgres::Error as DatabaseError;
+use walrelay_postgres::tokio_postgres::error::SqlState;
 
 use super::report::{Report, Topic};
 use super::{failover, server, setup, version};
 use crate::config::{Options, Source};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, INSUFFICIENT_PRIVILEGE, Result};
 use crate::store::{Server, Store};
 
 pub async fn check(options: &Options) -> Report {
@@ -43,16 +44,23 @@ async fn reach(options: &Options) -> Result<(Store, Server)> {
 }
 
 fn explain(report: &mut Report, failure: &Failure) {
-    let is = |codes| failure.has_sqlstate(codes);
-    let remedy = match failure {
-        Failure::Database(DatabaseError::Pooler) => return pooler(report.on("pooler")),
-        _ if is(&["28P01"]) => "correct the password in --database-url or --database-password-file",
-        _ if is(&["28000"]) => {
+    if let Failure::Database(DatabaseError::Pooler) = failure {
+        return pooler(report.on("pooler"));
+    }
+    let remedy = match failure.sqlstate() {
+        Some(&SqlState::INVALID_PASSWORD) => {
+            "correct the password in --database-url or --database-password-file"
+        }
+        Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION) => {
             "correct the user in --database-url, or allow it with ALTER ROLE ... LOGIN and a line in pg_hba.conf"
         }
-        _ if is(&["3D000"]) => "correct the database's name in --database-url",
-        _ if is(&["42501"]) => "GRANT CONNECT ON DATABASE ... TO the relay's role",
-        _ if is(&["53300"]) => "raise max_connections, or the role's CONNECTION LIMIT",
+        Some(&SqlState::INVALID_CATALOG_NAME) => "correct the database's name in --database-url",
+        Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+            "GRANT CONNECT ON DATABASE ... TO the relay's role"
+        }
+        Some(&SqlState::TOO_MANY_CONNECTIONS) => {
+            "raise max_connections, or the role's CONNECTION LIMIT"
+        }
         _ => "give --database-url the host, port, password and sslmode of the running primary",
     };
     report.on("database").error(failure.to_string(), remedy);
@@ -78,7 +86,7 @@ async fn replication(mut topic: Topic<'_>, store: &Store, server: &Server, optio
     let role = &server.role;
     match log_in.await {
         Ok(_) => topic.ok(format!("{role} can open a replication connection")),
-        Err(failure) if failure.has_sqlstate(&["42501"]) => topic.error(
+        Err(failure) if failure.has_sqlstate(&[INSUFFICIENT_PRIVILEGE]) => topic.error(
             format!("{role} may not open a replication connection"),
             format!("ALTER ROLE {role} REPLICATION; on RDS, GRANT rds_replication TO {role}"),
         ),

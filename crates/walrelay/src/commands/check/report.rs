@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 use tabwriter::TabWriter;
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, Result};
 use crate::printable::{printable, printable_json};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -115,10 +115,10 @@ impl Topic<'_> {
     pub fn fail(&mut self, failure: &Failure) {
         let text = failure.to_string();
         let remedy = match failure {
-            _ if failure.has_sqlstate(&["42501"]) => {
+            _ if failure.has_sqlstate(&[INSUFFICIENT_PRIVILEGE]) => {
                 "have the owner run the grants that `walrelay sql setup --grant-to ROLE` prints"
             }
-            _ if failure.has_sqlstate(&["55P03"]) => {
+            _ if failure.has_sqlstate(&[LOCK_NOT_AVAILABLE]) => {
                 "end the transaction that holds the lock, which pg_locks shows"
             }
             Failure::Database(_) => "look for the cause in the server's log, and check again",

@@ -1,10 +1,11 @@
 //! `dead-letters`: look at them, retry them or give them up.
 
+mod choice;
 mod render;
 
-use std::collections::{HashMap, HashSet};
-use std::io::{IsTerminal, Write, stdin, stdout};
+use std::io::{Write, stdout};
 
+use self::choice::choose;
 use crate::config::{LetterAction, LetterFilter, Options, RetryArgs, Selection};
 use crate::failure::{Failure, Result};
 use crate::store::{Letter, Store};
@@ -79,63 +80,6 @@ async fn discard(store: &Store, selection: &Selection, options: &Options) -> Res
         stdout(),
         "Discarded {count} dead letters. `list --discarded` shows them."
     )?)
-}
-
-/// The letters to act on. Those parked after the question was asked are not among them.
-async fn choose(store: &Store, selection: &Selection, verb: &str) -> Result<Option<Vec<Letter>>> {
-    let Selection {
-        ids,
-        filter,
-        all,
-        yes,
-        dry_run,
-    } = selection;
-    if ids.is_empty() && !all && *filter == LetterFilter::default() {
-        return Err(Failure::Usage(format!(
-            "say what to {verb}: event ids, a filter such as --reason, or --all"
-        )));
-    }
-    let letters = store.list_letters(ids, filter, false, None).await?;
-    let found: HashSet<&String> = letters.iter().map(|letter| &letter.id).collect();
-    if let Some(missing) = ids.iter().find(|id| !found.contains(id)) {
-        return Err(no_such_letter(missing));
-    }
-    let mut tables = HashMap::new();
-    if let Some(twin) = letters.iter().find(|letter| {
-        !ids.is_empty() && *tables.entry(&letter.id).or_insert(&letter.outbox) != &letter.outbox
-    }) {
-        return Err(Failure::Usage(format!(
-            "several tables have a dead letter {:?}; say which with --outbox",
-            twin.id
-        )));
-    }
-    if *dry_run {
-        writeln!(
-            stdout(),
-            "Would {verb} {} dead letters. This was a dry run: nothing was changed.",
-            letters.len()
-        )?;
-        return Ok(None);
-    }
-    if letters.is_empty() {
-        writeln!(stdout(), "No dead letter matches.")?;
-        return Ok(None);
-    }
-    let agreed =
-        !ids.is_empty() || *yes || confirm(&format!("{verb} {} dead letters", letters.len()))?;
-    Ok(agreed.then_some(letters))
-}
-
-fn confirm(action: &str) -> Result<bool> {
-    if !stdin().is_terminal() {
-        return Err(Failure::Usage(format!(
-            "there is no terminal to ask on; give --yes to {action}"
-        )));
-    }
-    eprint!("Really {action}? [y/N] ");
-    let mut answer = String::new();
-    stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 fn no_such_letter(id: &str) -> Failure {

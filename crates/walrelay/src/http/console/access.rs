@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::extract::{FromRequest, Request, State};
+use axum::extract::{Request, State};
 use axum::http::header::{COOKIE, ORIGIN, SET_COOKIE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
@@ -19,6 +19,7 @@ use subtle::ConstantTimeEq;
 use tokio::sync::Mutex;
 use tracing::{info, warn};
 
+use super::forms::{Submission, ensure_same_origin};
 use super::{Console, Refusal, layout};
 use crate::logging::Throttle;
 
@@ -29,7 +30,7 @@ const MOST_SESSIONS: usize = 100;
 pub struct Session {
     id: String,
     /// Every form carries it, and another site cannot read it.
-    csrf: String,
+    pub csrf: String,
     opened_at: Instant,
     /// The session ends when the token changes.
     token: SecretString,
@@ -40,9 +41,6 @@ pub struct Sessions {
     open: Mutex<VecDeque<Session>>,
     failure_log: Mutex<Throttle>,
 }
-
-/// The fields of a form that one of this session's pages has sent.
-pub struct Submission(Vec<(String, String)>);
 
 #[derive(Deserialize)]
 pub struct Login {
@@ -61,7 +59,7 @@ pub async fn require_session(
     next.run(request).await
 }
 
-pub async fn form() -> Markup {
+pub async fn login_form() -> Markup {
     login_page(None)
 }
 
@@ -167,60 +165,8 @@ impl Console {
     }
 }
 
-impl Session {
-    pub fn csrf_field(&self) -> Markup {
-        html! { input type="hidden" name="csrf" value=(self.csrf); }
-    }
-}
-
-impl<S: Send + Sync> FromRequest<S> for Submission {
-    type Rejection = Refusal;
-
-    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
-        ensure_same_origin(request.headers())?;
-        let session = request
-            .extensions()
-            .get::<Session>()
-            .cloned()
-            .ok_or_else(foreign)?;
-        let Form(fields) = Form::from_request(request, state)
-            .await
-            .map_err(|_| foreign())?;
-        let submission = Self(fields);
-        let is_ours = submission
-            .values("csrf")
-            .any(|given| same(given, &session.csrf));
-        is_ours.then_some(submission).ok_or_else(foreign)
-    }
-}
-
-impl Submission {
-    /// Those that are not empty.
-    pub fn values(&self, name: &str) -> impl Iterator<Item = &str> {
-        let named = self
-            .0
-            .iter()
-            .filter(move |(found, value)| found == name && !value.is_empty());
-        named.map(|(_, value)| value.as_str())
-    }
-}
-
-fn ensure_same_origin(headers: &HeaderMap) -> Result<(), Refusal> {
-    match headers.get("sec-fetch-site") {
-        Some(site) if site != "same-origin" => Err(foreign()),
-        _ => Ok(()),
-    }
-}
-
-fn foreign() -> Refusal {
-    Refusal(
-        StatusCode::FORBIDDEN,
-        "That form is not from this session of the console. Load its page again.".into(),
-    )
-}
-
 /// The time that this takes tells nothing of either text, not even whether their lengths differ.
-fn same(one: &str, other: &str) -> bool {
+pub fn same(one: &str, other: &str) -> bool {
     let [one, other] = [one, other].map(|text| digest(&SHA256, text.as_bytes()));
     one.as_ref().ct_eq(other.as_ref()).into()
 }

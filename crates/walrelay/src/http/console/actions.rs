@@ -9,7 +9,8 @@ use axum::response::Redirect;
 use maud::{Markup, html};
 use tracing::info;
 
-use super::access::{Session, Submission};
+use super::access::Session;
+use super::forms::Submission;
 use super::layout::{Section, dead_letters};
 use super::{Console, Refusal, letters};
 use crate::config::{RetryArgs, short_text};

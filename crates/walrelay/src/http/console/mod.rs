@@ -2,6 +2,7 @@
 
 mod access;
 mod actions;
+mod forms;
 mod history;
 mod layout;
 mod letters;
@@ -53,7 +54,7 @@ pub fn routes(app: Arc<App>) -> Router {
         .route("/discard", post(actions::discard))
         .route("/logout", post(access::log_out))
         .route_layer(from_fn_with_state(console.clone(), access::require_session))
-        .route("/login", get(access::form).post(access::log_in))
+        .route("/login", get(access::login_form).post(access::log_in))
         .route(
             "/console.css",
             asset("text/css", include_str!("console.css")),

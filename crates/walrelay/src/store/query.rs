@@ -1,14 +1,25 @@
-//! Parameters by name, for statements that have too many to count.
+//! The shorter ways to ask: for one value, for one column, and with parameters by name.
 
 use walrelay_postgres::tokio_postgres::Row;
-use walrelay_postgres::tokio_postgres::types::ToSql;
+use walrelay_postgres::tokio_postgres::types::{FromSqlOwned, ToSql};
 
-use super::Store;
+use super::{Params, Store};
 use crate::failure::Result;
 
 pub(super) type Named<'a> = &'a [(&'a str, &'a (dyn ToSql + Sync))];
 
 impl Store {
+    /// The first column of the only row.
+    pub(super) async fn value<T: FromSqlOwned>(&self, sql: &str, params: Params<'_>) -> Result<T> {
+        Ok(self.one(sql, params).await?.try_get(0)?)
+    }
+
+    /// The first column of each row.
+    pub(super) async fn texts(&self, sql: &str, params: Params<'_>) -> Result<Vec<String>> {
+        let rows = self.query(sql, params).await?;
+        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    }
+
     /// `$1` is the relay's name, and `$word` the value of that name. Postgres refuses a word that
     /// has no value, and a value that is not used.
     pub(super) async fn query_named(&self, sql: &str, named: Named<'_>) -> Result<Vec<Row>> {

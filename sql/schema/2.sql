@@ -19,9 +19,12 @@ begin
     end loop;
     perform set_config('lock_timeout', usual_timeout, true);
 
-    -- The producer and the publishing id under which it may have gone to a stream.
-    alter table walrelay.backlog add run bigint, add serial bigint;
+    -- Part of the relay's producer names, so that no other set-up shares them. A recovery draws anew.
+    alter table walrelay.relay add incarnation bigint not null default hashtextextended(gen_random_uuid()::text, 0);
+    -- The producer and the publishing id under which it may have gone to a stream. A row's is its id.
+    alter table walrelay.backlog add run bigint;
     alter table walrelay.dead_letter add run bigint, add serial bigint;
+    create index on walrelay.dead_letter (relay, serial) where sending;
 
     insert into walrelay.schema_version values (2, 1);
 end

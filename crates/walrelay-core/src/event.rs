@@ -22,6 +22,16 @@ pub struct Event {
     pub row: Row,
     pub committed_at: SystemTime,
     pub reroute: Option<Arc<Reroute>>,
+    /// For a dead letter, or a row that was read from the table for a stream.
+    pub serial: Option<Serial>,
+}
+
+/// A number that was stored before the event was first published. Those of one run rise in the order
+/// of publishing, and no other process ever starts the same run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Serial {
+    pub run: i64,
+    pub number: i64,
 }
 
 /// An operator's correction of a dead letter's route.
@@ -33,11 +43,22 @@ pub struct Reroute {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route<'a> {
+    /// Or the stream.
     pub exchange: Cow<'a, str>,
     pub routing_key: Cow<'a, str>,
 }
 
 impl Event {
+    pub fn new(mapping: Arc<Mapping>, row: Row, committed_at: SystemTime) -> Self {
+        Self {
+            mapping,
+            row,
+            committed_at,
+            reroute: None,
+            serial: None,
+        }
+    }
+
     /// For logs and dead letters, so it never fails.
     pub fn id(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(self.value(Role::Id).unwrap_or_default())
@@ -65,11 +86,16 @@ impl Event {
         let routing_key = reroute.and_then(|reroute| reroute.routing_key.as_deref());
         let exchange = self.render(&self.mapping.exchange, exchange)?;
         let routing_key = self.render(&self.mapping.routing_key, routing_key)?;
-        check_short("exchange", &exchange)?;
+        let what = if self.mapping.stream.is_some() {
+            "stream"
+        } else {
+            "exchange"
+        };
+        check_short(what, &exchange)?;
         check_short("routing key", &routing_key)?;
         // The broker strips these when it declares an exchange, but not when it looks one up.
         if exchange.contains(['\r', '\n']) {
-            return Err(Unsendable::ControlCharacter("exchange"));
+            return Err(Unsendable::ControlCharacter(what));
         }
         Ok(Route {
             exchange,
@@ -144,7 +170,7 @@ impl Event {
 }
 
 /// Dead letters store these hashes, so the function must never change.
-fn stable_hash(parts: &[&[u8]]) -> i64 {
+pub fn stable_hash(parts: &[&[u8]]) -> i64 {
     let mut hasher = SipHasher13::new();
     for part in parts {
         hasher.write(part);

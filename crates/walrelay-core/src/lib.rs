@@ -19,7 +19,7 @@ mod template;
 mod time;
 mod unsendable;
 
-pub use event::{Event, Reroute, Route};
+pub use event::{Event, Reroute, Route, Serial, stable_hash};
 pub use headers::check_header_name;
 pub use layout::{ColumnChoices, Layout, Role};
 pub use logical::MessageReader;
@@ -27,7 +27,7 @@ pub use mapping::{Mapping, MappingError};
 pub use message::Message;
 pub use property::Property;
 pub use row::{Column, ColumnKind, Declaration, Row};
-pub use rules::{Condition, Rules};
+pub use rules::{Condition, Rules, StreamRules, StreamShape};
 pub use suggest::nearest;
 pub use template::{Template, TemplateError};
 pub use unsendable::Unsendable;

@@ -5,7 +5,10 @@ use jiff::tz::TimeZone;
 use crate::debezium::Router;
 use crate::layout::find_any;
 use crate::template::Part;
-use crate::{Column, ColumnKind, Condition, Layout, Property, Role, Rules, Template, nearest};
+use crate::{
+    Column, ColumnKind, Condition, Layout, Property, Role, Rules, StreamRules, StreamShape,
+    Template, nearest,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MappingError {
@@ -39,6 +42,7 @@ pub struct Mapping {
     pub(crate) debezium: Option<Bound<Router>>,
     pub(crate) transient: bool,
     pub(crate) exchange: BoundTemplate,
+    pub(crate) stream: Option<StreamRules<BoundTemplate>>,
     pub(crate) routing_key: BoundTemplate,
     pub(crate) content_type: String,
     pub(crate) not_before_zone: TimeZone,
@@ -68,10 +72,32 @@ impl Mapping {
             not_before_zone: rules.not_before_zone.clone().unwrap_or(TimeZone::UTC),
             debezium: None,
             transient: rules.transient,
-            exchange: bind(&rules.exchange, "--exchange"),
+            exchange: bind(
+                &rules.exchange,
+                if rules.stream.is_some() {
+                    "--stream"
+                } else {
+                    "--exchange"
+                },
+            ),
+            stream: rules.stream.as_ref().map(|stream| StreamRules {
+                filter_value: stream
+                    .filter_value
+                    .as_ref()
+                    .map(|text| bind(text, "--stream-filter-value")),
+                partition_by: stream
+                    .partition_by
+                    .as_ref()
+                    .map(|text| bind(text, "--partition-by")),
+                shape: stream.shape.clone(),
+            }),
             routing_key: match &rules.routing_key {
                 Some(template) => bind(template, "--routing-key"),
                 None if rules.debezium.is_some() => Ok(Vec::new()),
+                // A stream routes nothing by it.
+                None if rules.stream.is_some() => {
+                    default_routing_key(layout, &columns).or(Ok(Vec::new()))
+                }
                 None => default_routing_key(layout, &columns),
             },
             content_type: rules.content_type.as_deref().unwrap_or(by_kind).to_owned(),
@@ -153,6 +179,10 @@ impl Mapping {
         self.layout
     }
 
+    pub fn stream_shape(&self) -> Option<&StreamShape> {
+        self.stream.as_ref().map(|stream| &stream.shape)
+    }
+
     pub fn columns(&self) -> &[Column] {
         &self.columns
     }
@@ -199,6 +229,7 @@ impl Mapping {
         let properties = self.properties.iter().map(|(_, template)| template);
         [&self.exchange, &self.routing_key]
             .into_iter()
+            .chain(self.stream.iter().flat_map(StreamRules::templates))
             .chain(headers)
             .chain(properties)
     }

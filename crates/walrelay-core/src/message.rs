@@ -29,10 +29,14 @@ pub struct Message<'a> {
     pub key: Option<&'a [u8]>,
     pub headers: Map<String, Value>,
     pub body: Cow<'a, [u8]>,
+    /// What a stream's consumers can filter by.
+    pub filter_value: Option<Cow<'a, str>>,
+    /// Its hash chooses a super stream's partition.
+    pub partition_key: Cow<'a, [u8]>,
 }
 
 impl Event {
-    pub fn message(&self) -> Result<Message<'_>, Unsendable> {
+    pub fn message<'a>(&'a self) -> Result<Message<'a>, Unsendable> {
         let mapping = &*self.mapping;
         mapping.check_columns()?;
         self.not_before()?;
@@ -51,6 +55,8 @@ impl Event {
             key: None,
             headers: Map::new(),
             body: Cow::default(),
+            filter_value: None,
+            partition_key: self.key().unwrap_or(id.as_bytes()).into(),
         };
         if mapping.debezium.is_some() {
             // Of the properties it has only the id, since a consumer may act on any other.
@@ -73,6 +79,21 @@ impl Event {
         for (property, template) in &mapping.properties {
             if let Some(text) = self.render_unless_null(template)? {
                 message.set(*property, text)?;
+            }
+        }
+        if let Some(stream) = &mapping.stream {
+            let render = |template: &'a Option<_>| {
+                template
+                    .as_ref()
+                    .map_or(Ok(None), |template| self.render_unless_null(template))
+            };
+            message.filter_value = render(&stream.filter_value)?;
+            check_short(
+                "filter value",
+                message.filter_value.as_deref().unwrap_or_default(),
+            )?;
+            if let Some(key) = render(&stream.partition_by)? {
+                message.partition_key = key.into_owned().into_bytes().into();
             }
         }
         check_short("id", &message.id)?;

@@ -15,7 +15,10 @@ pub struct Rules {
     pub debezium: Option<Arc<debezium::Format>>,
     /// Whether the broker may keep the message in memory only.
     pub transient: bool,
+    /// Or the stream.
     pub exchange: Template,
+    /// None for an exchange.
+    pub stream: Option<StreamRules<Template>>,
     pub routing_key: Option<Template>,
     pub content_type: Option<String>,
     pub columns: ColumnChoices,
@@ -27,6 +30,30 @@ pub struct Rules {
     pub not_before_zone: Option<TimeZone>,
 }
 
+/// What only a stream knows of a message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StreamRules<T> {
+    pub filter_value: Option<T>,
+    /// In place of the key.
+    pub partition_by: Option<T>,
+    pub shape: StreamShape,
+}
+
+/// How a missing stream is created.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StreamShape {
+    /// One for each partition, and none for a plain stream.
+    pub binding_keys: Vec<String>,
+    /// As the broker names them.
+    pub arguments: Vec<(&'static str, String)>,
+}
+
+impl<T> StreamRules<T> {
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &T> {
+        self.filter_value.iter().chain(&self.partition_by)
+    }
+}
+
 /// `column=a,b` or `column!=a,b`, on the column's text. NULL equals nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
@@ -36,11 +63,38 @@ pub struct Condition {
 }
 
 impl Rules {
+    /// A text that changes with every rule on which it depends whether a row is sent, and to where.
+    pub fn routing(&self) -> String {
+        let Self {
+            outbox,
+            exchange,
+            stream,
+            columns,
+            filter,
+            ..
+        } = self;
+        let partition_by = stream.as_ref().map(|stream| &stream.partition_by);
+        let router = self.debezium.as_deref().map(|format| {
+            (
+                &format.route_column,
+                &format.route_pattern,
+                &format.route_replacement,
+                format.key,
+                &format.topic_prefix,
+            )
+        });
+        format!(
+            "{:?}",
+            (outbox, exchange, partition_by, columns, filter, router)
+        )
+    }
+
     /// Every column that the rules name.
     pub(crate) fn named_columns(&self) -> impl Iterator<Item = &str> {
         let templates = [Some(&self.exchange), self.routing_key.as_ref()]
             .into_iter()
             .flatten()
+            .chain(self.stream.iter().flat_map(StreamRules::templates))
             .chain(self.headers.iter().map(|(_, template)| template))
             .chain(self.properties.iter().map(|(_, template)| template));
         Role::ALL

@@ -9,7 +9,8 @@
 //! **A key keeps its order.** Only the first event of a key's lane is ever published, so a refusal
 //! cannot be overtaken. When that event is parked as unsendable, the whole lane is parked in the same
 //! step and the key is blocked. While letters come back, no fresh event is taken in, and the key
-//! is unblocked only once none of its letters is left outside the window.
+//! is unblocked only once none of its letters is left outside the window. A pipelined ledger has no
+//! lanes, since its sink keeps the order, but it parks and blocks in the same way.
 //!
 //! **A restart repeats only what was in flight.** A record carries the parked events and the
 //! [`Progress`] that covers them, and is stored whole or not at all.
@@ -110,7 +111,7 @@ impl<E, P: Copy + Ord, C: Clone> Ledger<E, P, C> {
         let ticket = self.window.push(event, label);
         if blocked {
             self.park(ticket, Reason::Behind);
-        } else if self.window.join_lane(ticket) {
+        } else if self.policy.pipelined || self.window.join_lane(ticket) {
             self.start(Some(ticket));
         }
         self.end_grace_if_full(now);

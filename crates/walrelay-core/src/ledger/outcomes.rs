@@ -49,11 +49,7 @@ impl<E, P: Copy + Ord, C: Clone> Ledger<E, P, C> {
                     .key
                     .into_iter()
                     .for_each(|key| self.blocks.block_key(key));
-                let mut head = ticket;
-                while let Some(next) = self.window.leave_lane(head) {
-                    self.park(next, Reason::Behind);
-                    head = next;
-                }
+                self.park_followers(ticket, label);
                 self.advance_route(label.route);
             }
         }
@@ -68,6 +64,23 @@ impl<E, P: Copy + Ord, C: Clone> Ledger<E, P, C> {
             .filter(|_| self.room().is_none())
         {
             self.park_route(route, now);
+        }
+    }
+
+    /// Parks the later events of an unsendable event's key.
+    fn park_followers(&mut self, ticket: Ticket, label: Label<P>) {
+        let followers: Vec<Ticket> = if self.policy.pipelined && label.key.is_some() {
+            let followers = self.window.waiting_after(ticket, label.key);
+            self.ready
+                .retain(|Reverse(ready)| followers.binary_search(ready).is_err());
+            followers
+        } else {
+            std::iter::successors(Some(ticket), |head| self.window.leave_lane(*head))
+                .skip(1)
+                .collect()
+        };
+        for follower in followers {
+            self.park(follower, Reason::Behind);
         }
     }
 

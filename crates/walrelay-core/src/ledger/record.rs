@@ -5,7 +5,7 @@
 use std::time::Instant;
 
 use super::window::State;
-use super::{Blocked, Label, Ledger, Origin, Progress, Reason, RouteId};
+use super::{Blocked, Label, Ledger, Origin, Progress, Reason, RouteId, Ticket};
 
 /// A checkpoint before which every event is confirmed or stored. Only the ledger makes one.
 #[derive(Clone, Debug)]
@@ -54,6 +54,11 @@ impl<E: Clone, P: Copy + Ord, C: Clone> Ledger<E, P, C> {
     /// Whether parked events that await their record are what keeps fresh ones out.
     pub fn awaits_record(&self) -> bool {
         !self.parking.is_empty() && self.room().is_none()
+    }
+
+    /// Whether an earlier event is parked, and a restart would not know of that.
+    pub fn has_unrecorded_before(&self, ticket: Ticket) -> bool {
+        self.parking.iter().any(|(parked, _)| *parked < ticket)
     }
 
     pub fn safe(&self) -> Option<Safe<C>> {

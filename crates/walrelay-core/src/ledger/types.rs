@@ -82,6 +82,8 @@ pub struct Size {
 pub struct Policy {
     /// The events count from the oldest unsettled one on, which also bounds the duplicates.
     pub window: Size,
+    /// The sink refuses nothing and keeps the order, so an event need not await its key's last confirm.
+    pub pipelined: bool,
     pub unroutable: Unroutable,
     /// How long a returned event is retried before it is parked.
     pub grace: Duration,

@@ -8,17 +8,25 @@ impl<E, P: Copy + Ord, C: Clone> Ledger<E, P, C> {
         self.window.size()
     }
 
+    pub fn origin(&self, ticket: Ticket) -> Option<Origin<P>> {
+        Some(self.window.get(ticket)?.label.origin)
+    }
+
+    /// Oldest first.
+    pub fn unsettled(&self) -> impl Iterator<Item = (Origin<P>, &E)> {
+        self.window
+            .iter()
+            .filter_map(|entry| Some((entry.label.origin, entry.event.as_ref()?)))
+    }
+
     /// Whether the event came back from the dead letters, and so has an old commit time.
     pub fn is_letter(&self, ticket: Ticket) -> bool {
-        let entry = self.window.get(ticket);
-        entry.is_some_and(|entry| matches!(entry.label.origin, Origin::Letter { .. }))
+        matches!(self.origin(ticket), Some(Origin::Letter { .. }))
     }
 
     /// The first unsettled event that is no dead letter.
     pub fn oldest_fresh(&self) -> Option<&E> {
-        self.window
-            .iter()
-            .filter(|entry| entry.label.origin.letter().is_none())
-            .find_map(|entry| entry.event.as_ref())
+        self.unsettled()
+            .find_map(|(origin, event)| origin.letter().is_none().then_some(event))
     }
 }

@@ -85,6 +85,16 @@ impl<E, P, C> Window<E, P, C> {
         (self.first_ticket..).map(Ticket).zip(&mut self.entries)
     }
 
+    /// In order.
+    pub fn waiting_after(&self, after: Ticket, key: Option<KeyId>) -> Vec<Ticket> {
+        let all = (self.first_ticket..).map(Ticket).zip(&self.entries);
+        all.filter(|(ticket, entry)| {
+            *ticket > after && entry.label.key == key && entry.state == State::Waiting
+        })
+        .map(|(ticket, _)| ticket)
+        .collect()
+    }
+
     pub fn oldest(&self) -> Option<&E> {
         self.entries.front()?.event.as_ref()
     }

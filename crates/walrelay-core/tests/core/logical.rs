@@ -15,6 +15,7 @@ fn read_next(reader: &mut MessageReader, content: impl AsRef<[u8]>) -> Event {
         row,
         committed_at: SystemTime::UNIX_EPOCH,
         reroute: None,
+        serial: None,
     }
 }
 

@@ -38,6 +38,7 @@ pub fn event(mapping: Mapping, values: &[Option<&[u8]>]) -> Event {
         row: Row::new(values.iter().copied()),
         committed_at: SystemTime::UNIX_EPOCH,
         reroute: None,
+        serial: None,
     }
 }
 

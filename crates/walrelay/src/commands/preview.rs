@@ -36,9 +36,9 @@ pub async fn preview(options: &Options, args: &PreviewArgs) -> Result<()> {
         );
     }
     if args.json {
-        print_json(&message)
+        print_json(&message, route(options, &message))
     } else {
-        print_text(&message)
+        print_text(&message, route(options, &message))
     }
 }
 
@@ -50,12 +50,7 @@ fn given_row(options: &Options, args: &PreviewArgs, row: &str) -> Result<Event> 
         options.choose_outbox(args.of_table.as_deref())?
     };
     let (mapping, row) = MessageReader::new(outbox.rules(None)).read(row.as_bytes(), "preview");
-    Ok(Event {
-        mapping,
-        row,
-        committed_at: SystemTime::now(),
-        reroute: None,
-    })
+    Ok(Event::new(mapping, row, SystemTime::now()))
 }
 
 async fn stored_row(options: &Options, args: &PreviewArgs) -> Result<Event> {
@@ -72,6 +67,24 @@ async fn stored_row(options: &Options, args: &PreviewArgs) -> Result<Event> {
                 table.sql_name
             ))
         })
+}
+
+fn route(options: &Options, message: &Message) -> Map<String, Value> {
+    let place = if options.goes_to_streams() {
+        "stream"
+    } else {
+        "exchange"
+    };
+    without_nulls([
+        (place, json!(message.route.exchange)),
+        ("routing_key", json!(message.route.routing_key)),
+        ("filter_value", json!(message.filter_value)),
+    ])
+}
+
+fn without_nulls<'a>(members: impl IntoIterator<Item = (&'a str, Value)>) -> Map<String, Value> {
+    let set = members.into_iter().filter(|(_, value)| !value.is_null());
+    set.map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
 fn properties(message: &Message) -> Map<String, Value> {
@@ -96,11 +109,7 @@ fn properties(message: &Message) -> Map<String, Value> {
         .properties
         .iter()
         .map(|(property, text)| (property.name(), json!(text)));
-    let set = usual
-        .into_iter()
-        .chain(others)
-        .filter(|(_, value)| !value.is_null());
-    set.map(|(name, value)| (name.to_owned(), value)).collect()
+    without_nulls(usual.into_iter().chain(others))
 }
 
 fn headers(message: &Message) -> Map<String, Value> {
@@ -110,13 +119,10 @@ fn headers(message: &Message) -> Map<String, Value> {
     message.headers.clone().into_iter().chain(key).collect()
 }
 
-fn print_json(message: &Message) -> Result<()> {
-    let mut whole = json!({
-        "exchange": message.route.exchange,
-        "routing_key": message.route.routing_key,
-        "properties": properties(message),
-        "headers": headers(message),
-    });
+fn print_json(message: &Message, route: Map<String, Value>) -> Result<()> {
+    let mut whole = Value::from(route);
+    whole["properties"] = properties(message).into();
+    whole["headers"] = headers(message).into();
     match str::from_utf8(&message.body) {
         Ok(text) => whole["body"] = text.into(),
         Err(_) => whole["body_hex"] = hex::encode(&message.body).into(),
@@ -125,13 +131,9 @@ fn print_json(message: &Message) -> Result<()> {
 }
 
 /// Into a pipe the body goes byte for byte, after an empty line.
-fn print_text(message: &Message) -> Result<()> {
+fn print_text(message: &Message, route: Map<String, Value>) -> Result<()> {
     let mut out = stdout().lock();
-    let route = [
-        ("exchange", &message.route.exchange),
-        ("routing_key", &message.route.routing_key),
-    ];
-    let route = route.map(|(name, text)| (name.to_owned(), json!(text)));
+
     let headers = headers(message)
         .into_iter()
         .map(|(name, value)| (format!("header {name}"), value));

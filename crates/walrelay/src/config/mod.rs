@@ -9,6 +9,7 @@ mod monitoring;
 mod options;
 mod outbox;
 mod secret;
+mod stream;
 mod values;
 
 use std::ffi::OsString;
@@ -24,6 +25,7 @@ use self::file::{File, Settings};
 pub use self::monitoring::*;
 pub use self::options::*;
 pub use self::outbox::*;
+pub use self::stream::STREAM_SCHEME;
 pub use self::values::short_text;
 use crate::failure::{Failure, Result};
 
@@ -59,10 +61,11 @@ pub fn load() -> Result<Cli> {
             .and_then(|file| complete(args, &given, &file)),
         None => complete(args, &given, &File::default()),
     };
-    let cli = cli.map_err(|problem| match path {
+    let mut cli = cli.map_err(|problem| match path {
         Some(path) => Failure::Usage(format!("{}: {problem}", path.display())),
         None => Failure::Usage(problem),
     })?;
+    cli.options.choose_sink();
     cli.options.check()?;
     Ok(cli)
 }

@@ -10,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use walrelay_postgres::Settings;
 
 use super::values::{duration_from, publication_name, slot_name, window_bytes};
-use super::{Existing, OutboxOptions, Translation, secret};
+use super::{Existing, OutboxOptions, STREAM_SCHEME, Translation, secret};
 use crate::failure::{Failure, Result};
 
 #[derive(Args)]
@@ -79,7 +79,7 @@ pub struct DatabaseOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Broker")]
 pub struct BrokerOptions {
-    /// amqp:// or amqps://; give several to try them in turn [default: amqp://localhost]
+    /// amqp[s]:// or rabbitmq-stream[+tls]://; give several to try them in turn [default: amqp://localhost]
     #[arg(long, value_name = "URL")]
     broker_url: Vec<SecretString>,
     /// A file that holds those URLs, one a line, read again at each reconnect
@@ -88,10 +88,10 @@ pub struct BrokerOptions {
     /// A file whose password replaces that of each URL, read again at each reconnect
     #[arg(long, value_name = "FILE")]
     broker_password_file: Option<PathBuf>,
-    /// The authorities to trust for amqps, in PEM [default: the system's]
+    /// The authorities to trust for TLS, in PEM [default: the system's]
     #[arg(long, value_name = "FILE")]
     pub broker_ca_file: Option<PathBuf>,
-    /// A client certificate for amqps, in PEM
+    /// A client certificate for TLS, in PEM
     #[arg(long, value_name = "FILE")]
     pub broker_cert_file: Option<PathBuf>,
     /// Its private key, in PEM
@@ -103,7 +103,7 @@ pub struct BrokerOptions {
     /// Declare a queue named as each routing key, and bind it to nothing
     #[arg(long, value_enum, value_name = "KIND")]
     pub route_queues: Option<RouteQueues>,
-    /// Declare nothing on the broker, not even a missing exchange
+    /// Declare nothing on the broker, not even a missing exchange or stream
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "false",
         default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub no_declare: bool,
@@ -261,6 +261,22 @@ impl BrokerOptions {
 }
 
 impl Options {
+    /// A command that needs no broker may lack the right to read the file of its URLs.
+    pub(super) fn choose_sink(&mut self) {
+        let urls = self.broker.urls().unwrap_or_default();
+        let first = urls
+            .first()
+            .map_or("", |url| url.expose_secret().trim_start());
+        let is_stream = first.to_ascii_lowercase().starts_with(STREAM_SCHEME);
+        for outbox in self.outboxes.iter_mut().chain([&mut self.outbox]) {
+            outbox.stream.is_chosen = is_stream;
+        }
+    }
+
+    pub fn goes_to_streams(&self) -> bool {
+        self.outbox.stream.is_chosen
+    }
+
     /// Refuses settings that contradict each other.
     pub(super) fn check(&self) -> Result<()> {
         let polls = self.database.source == Source::Poll;
@@ -286,14 +302,20 @@ impl Options {
             "--database-url and --database-url-file are both set; keep one"
         } else if !self.broker.broker_url.is_empty() && self.broker.broker_url_file.is_some() {
             "--broker-url and --broker-url-file are both set; keep one"
+        } else if self.goes_to_streams()
+            && (binding().next().is_some() || self.broker.route_queues.is_some())
+        {
+            "--bind and --route-queues declare queues, and a stream URL has none; leave them out, or give an amqp:// URL"
         } else if self.broker.no_declare && binding().next().is_some() {
             "--bind declares queues and --no-declare forbids it; leave one out"
         } else if self.broker.no_declare && self.broker.route_queues.is_some() {
             "--route-queues declares queues and --no-declare forbids it; leave one out"
-        } else if let Some(problem) = self
-            .event_sources()
-            .find_map(|outbox| outbox.format.contradiction())
-        {
+        } else if let Some(problem) = self.event_sources().find_map(|outbox| {
+            outbox
+                .format
+                .contradiction()
+                .or(outbox.stream.contradiction())
+        }) {
             problem
         } else if binding().any(|outbox| outbox.exchange.constant().is_none()) {
             "--bind needs an --exchange without placeholders; bind the queues of the others on the broker"

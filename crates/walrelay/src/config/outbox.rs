@@ -8,7 +8,8 @@ use jiff::tz::TimeZone;
 use walrelay_core::{ColumnChoices, Condition, Property, Rules, Template, check_header_name};
 
 use super::format::FormatOptions;
-use super::values::{assignment, short_text};
+use super::stream::StreamOptions;
+use super::values::{assignment, retention, short_text};
 
 #[derive(Clone, Parser)]
 pub struct OutboxOptions {
@@ -89,6 +90,8 @@ pub struct OutboxOptions {
     pub bind: Vec<(String, String)>,
 
     #[command(flatten)]
+    pub stream: StreamOptions,
+    #[command(flatten)]
     pub columns: ColumnOptions,
     #[command(flatten)]
     pub format: FormatOptions,
@@ -158,7 +161,13 @@ impl OutboxOptions {
             outbox,
             debezium: self.format.debezium(&self.table).map(Arc::new),
             transient: self.delivery_mode == DeliveryMode::Transient,
-            exchange: self.exchange.clone(),
+            exchange: if self.stream.is_chosen {
+                &self.stream.stream
+            } else {
+                &self.exchange
+            }
+            .clone(),
+            stream: self.stream.rules(),
             routing_key: self.routing_key.clone(),
             content_type: self.content_type.clone(),
             headers: self.header.clone(),
@@ -194,12 +203,4 @@ fn header(text: &str) -> Result<(String, Template), String> {
 fn binding(text: &str) -> Result<(String, String), String> {
     let (queue, pattern): (String, String) = assignment(text)?;
     Ok((short_text(&queue)?, short_text(&pattern)?))
-}
-
-fn retention(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_secs(1)..=Duration::from_secs(100 * 366 * 24 * 3600);
-    let retention = humantime::parse_duration(text)
-        .ok()
-        .filter(|time| allowed.contains(time));
-    retention.ok_or("give a time with its unit, from 1s to 100y")
 }

@@ -83,3 +83,11 @@ where
             .map_err(|problem: V::Err| problem.to_string())?,
     ))
 }
+
+pub fn retention(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(100 * 366 * 24 * 3600);
+    let retention = humantime::parse_duration(text)
+        .ok()
+        .filter(|time| allowed.contains(time));
+    retention.ok_or("give a time with its unit, from 1s to 100y")
+}

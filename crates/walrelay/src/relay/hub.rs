@@ -10,6 +10,7 @@ use walrelay_core::ledger::{
 use walrelay_core::{Event, Role};
 use walrelay_postgres::Lsn;
 
+use super::lineage::Lineage;
 use super::vitals::Signs;
 use crate::config::{Options, Order, Unroutable};
 use crate::source::{Checkpoint, Position};
@@ -45,6 +46,9 @@ pub struct Shared {
     pub receipted_outboxes: Vec<i32>,
     /// For the events that were delivered since the last record.
     pub receipts: Vec<Receipt>,
+    /// The sink publishes nothing until the parked events are stored.
+    pub sink_awaits_record: bool,
+    pub lineage: Lineage,
     pub signs: Signs,
     order: Order,
 }
@@ -56,12 +60,14 @@ pub struct Hub {
 
 impl Hub {
     pub fn new(options: &Options) -> Self {
+        let pipelined = options.goes_to_streams();
         let (signs, options) = (Signs::new(options), &options.delivery);
         let policy = Policy {
             window: Size {
                 events: options.window_events as usize,
                 bytes: options.window_bytes,
             },
+            pipelined,
             unroutable: match options.unroutable {
                 Unroutable::Park => ledger::Unroutable::Park,
                 Unroutable::Wait => ledger::Unroutable::Wait,
@@ -83,6 +89,8 @@ impl Hub {
             delivered_until: Lsn::default(),
             receipted_outboxes: Vec::new(),
             receipts: Vec::new(),
+            sink_awaits_record: false,
+            lineage: Lineage::default(),
             signs,
             order: options.order,
         };

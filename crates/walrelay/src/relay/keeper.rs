@@ -190,6 +190,7 @@ impl<'a> Keeper<'a> {
         self.recorded_at = Instant::now();
         let position = hub.update(|shared| {
             shared.ledger.handle_recorded(&record);
+            shared.sink_awaits_record = false;
             shared.receipts.drain(..delivered);
             shared.position = shared
                 .position
@@ -246,6 +247,7 @@ fn is_urgent(shared: &Shared, window: usize) -> bool {
     match shared.phase {
         Phase::Running => {
             shared.ledger.awaits_record()
+                || shared.sink_awaits_record
                 || shared.receipts.len() >= MAX_RECEIPTS
                 || (wants_batch && has_room_for_batch)
         }

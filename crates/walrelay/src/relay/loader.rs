@@ -1,11 +1,13 @@
 //! Brings in what the store holds for the ledger: dead letters first, then rows from the table.
 //! The stream waits for both.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::{debug, info, warn};
 use walrelay_core::ledger::{Origin, Size};
+use walrelay_core::{Event, Serial};
 
 use super::Shared;
 use super::tenure::Tenure;
@@ -27,6 +29,10 @@ pub struct Loader<'a> {
     polled_at: Option<Instant>,
     /// The time since then may be spent on paced entries.
     paid_until: Instant,
+    /// A later tenure's numbers are higher.
+    next_letter: Serial,
+    /// For each outbox, the last row that was numbered.
+    last_rows: HashMap<i32, Serial>,
 }
 
 /// One pass over one outbox's backlog.
@@ -48,6 +54,11 @@ impl<'a> Loader<'a> {
             is_first_round: true,
             polled_at: None,
             paid_until: Instant::now(),
+            next_letter: Serial {
+                run: fastrand::i64(..),
+                number: tenure.epoch << 32,
+            },
+            last_rows: HashMap::new(),
         }
     }
 
@@ -154,7 +165,7 @@ impl<'a> Loader<'a> {
         Ok(rows_released)
     }
 
-    async fn claim(&self, wanted: Wanted<'_>, room: Size) -> Result<usize> {
+    async fn claim(&mut self, wanted: Wanted<'_>, room: Size) -> Result<usize> {
         let Tenure {
             hub,
             store,
@@ -171,8 +182,16 @@ impl<'a> Loader<'a> {
             None => options.outbox.rules(id),
         };
         let letters = store
-            .claim_letters(epoch, wanted, &self.held(Origin::letter), room, rules)
+            .claim_letters(
+                epoch,
+                self.next_letter,
+                wanted,
+                &self.held(Origin::letter),
+                room,
+                rules,
+            )
             .await?;
+        self.next_letter.number += room.events as i64;
         let (count, now) = (letters.len(), Instant::now());
         hub.update(|shared| {
             letters
@@ -219,7 +238,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Returns the pass unless it is through.
-    async fn read_rows(&self, mut pass: Pass, room: Size) -> Result<Option<Pass>> {
+    async fn read_rows(&mut self, mut pass: Pass, room: Size) -> Result<Option<Pass>> {
         let Tenure { hub, store, .. } = *self.tenure;
         let room = Size {
             events: room.events.min(pass.batch),
@@ -250,12 +269,43 @@ impl<'a> Loader<'a> {
                 "these rows were deleted before they could be sent from the table"
             );
         }
-        let now = Instant::now();
-        let events = rows
+        let found = rows
             .into_iter()
-            .filter_map(|(number, event)| Some((event?, Origin::Table(number))));
-        hub.update(|shared| events.for_each(|(event, origin)| shared.admit(event, origin, now)));
+            .filter_map(|(number, event)| Some((number, event?)));
+        let mut events: Vec<_> = found.collect();
+        if pass.table.options.stream.is_chosen {
+            self.number_rows(pass.outbox, &mut events).await?;
+        }
+        let now = Instant::now();
+        hub.update(|shared| {
+            for (number, event) in events {
+                shared.admit(event, Origin::Table(number), now);
+            }
+        });
         Ok(Some(pass))
+    }
+
+    /// A row's serial is its number in the backlog. One that comes out of turn starts another run.
+    async fn number_rows(&mut self, outbox: i32, events: &mut [(i64, Event)]) -> Result<()> {
+        let numbers: Vec<i64> = events.iter().map(|(number, _)| *number).collect();
+        let (Some(&first), Some(&number)) = (numbers.first(), numbers.last()) else {
+            return Ok(());
+        };
+        let earlier = self
+            .last_rows
+            .get(&outbox)
+            .filter(|last| last.number < first);
+        let run = earlier.map_or_else(|| fastrand::i64(..), |last| last.run);
+        self.last_rows.insert(outbox, Serial { run, number });
+        let Tenure { store, epoch, .. } = *self.tenure;
+        let runs = store.join_run(epoch, outbox, &numbers, run).await?;
+        for ((number, event), run) in events.iter_mut().zip(runs) {
+            event.serial = Some(Serial {
+                run,
+                number: *number,
+            });
+        }
+        Ok(())
     }
 
     fn held(&self, number: impl Fn(&Origin<Position>) -> Option<i64>) -> Vec<i64> {

@@ -47,6 +47,11 @@ impl Meter {
         } += 1;
     }
 
+    /// How often the broker has answered for an event.
+    pub fn answers(&self) -> u64 {
+        self.confirmed + self.refused + self.returned
+    }
+
     pub fn time(&mut self, latency: Duration) {
         let seconds = latency.as_secs_f64();
         self.latencies[Self::BOUNDS.partition_point(|bound| *bound < seconds)] += 1;

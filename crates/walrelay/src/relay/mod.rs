@@ -6,6 +6,7 @@ mod herald;
 mod hub;
 mod janitor;
 mod keeper;
+mod lineage;
 mod loader;
 mod meter;
 mod reader;
@@ -30,7 +31,7 @@ pub use self::vitals::{Role, Vitals};
 use crate::config::Options;
 use crate::failure::Result;
 use crate::http;
-use crate::sink::AmqpSink;
+use crate::sink::Sink;
 
 /// How long a stop may take to store the position, after the confirms are in.
 const FINAL_RECORD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,7 +40,7 @@ pub async fn run(shared_options: Arc<Options>) -> Result<()> {
     let options = &*shared_options;
     options.database.settings()?;
     options.monitoring.console_token()?;
-    let sink = AmqpSink::new(options)?;
+    let sink = Sink::new(options)?;
     let hub = Hub::new(options);
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,

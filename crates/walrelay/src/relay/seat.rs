@@ -6,8 +6,8 @@ use tokio::time::sleep;
 use tracing::info;
 use walrelay_postgres::{Lsn, ReplicationStream};
 
-use super::Hub;
 use super::tenure::Memory;
+use super::{Hub, lineage};
 use crate::config::{Options, Source};
 use crate::failure::{Damage, Result};
 use crate::source::Peek;
@@ -39,7 +39,7 @@ pub async fn take(
             (Source::Poll, _) if store.try_lock(options.delivery.link_timeout).await? => {
                 return Ok(None);
             }
-            (Source::Wal, None) => match open_slot(options, memory, store).await {
+            (Source::Wal, None) => match open_slot(options, hub, memory, store).await {
                 Ok(None) => continue,
                 Err(failure) if failure.has_sqlstate(&[OBJECT_IN_USE]) => {}
                 taken => return taken,
@@ -58,10 +58,21 @@ pub async fn take(
 }
 
 /// None if something had to be done first.
-async fn open_slot(options: &Options, memory: &Memory, store: &Store) -> Result<Option<Slot>> {
+async fn open_slot(
+    options: &Options,
+    hub: &Hub,
+    memory: &Memory,
+    store: &Store,
+) -> Result<Option<Slot>> {
     let (name, state) = (&options.database.name, store.state().await?);
     if let Some(until) = state.overlap_until {
         settle_overlap(options, store, &state, until).await?;
+        store.slot_holder().await?;
+        return Ok(None);
+    }
+    if let Some(mark) = hub.read(|shared| shared.lineage.doubt) {
+        lineage::prove(options, store, mark).await?;
+        hub.update(|shared| (shared.lineage.doubt, shared.lineage.proven) = (None, Some(mark)));
         store.slot_holder().await?;
         return Ok(None);
     }

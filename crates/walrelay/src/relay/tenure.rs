@@ -14,7 +14,7 @@ use walrelay_postgres::Error;
 
 use super::keeper::Keeper;
 use super::reader::Reader;
-use super::{Hub, Phase, janitor, reconnect_delays, seat};
+use super::{Hub, Phase, janitor, lineage, reconnect_delays, seat};
 
 use crate::config::{AfterConfirm, Options, SetUp};
 use crate::failure::{Damage, Failure, Result};
@@ -62,7 +62,13 @@ pub async fn run(options: &Options, hub: &Hub) -> Result<()> {
             Err(failure) if failure.is_transient() => failure,
             outcome => return outcome,
         };
-        let had_lease = hub.update(|shared| shared.lease.take()).is_some();
+        let had_lease = hub.update(|shared| {
+            shared.lineage.proven = None;
+            shared.lease.take().is_some()
+        });
+        if matches!(failure, Failure::Interrupted(lineage::IN_DOUBT)) {
+            continue;
+        }
         if memory.writes.get() != writes {
             (delays, patience) = (reconnect_delays(), options.delivery.link_timeout);
         } else if had_lease && failure.is_timeout() {
@@ -180,6 +186,7 @@ async fn relay(
     tokio::select! {
         biased;
         Some(failure) = OptionFuture::from(reader.as_mut().map(Reader::run)) => return Err(failure),
+        () = hub.wait_until(|shared| shared.lineage.doubt.is_some()) => return Err(Failure::Interrupted(lineage::IN_DOUBT)),
         stopped = keeper.run() => stopped?,
         never = janitor::run(&tenure) => match never {},
     }
@@ -223,6 +230,10 @@ impl Tenure<'_> {
             .filter(|outbox| outbox.table.after_confirm() != AfterConfirm::Keep);
         hub.update(|shared| {
             (shared.position, shared.has_backlog) = (state.position, true);
+            shared.sink_awaits_record = false;
+            shared
+                .lineage
+                .begin_tenure(self.epoch, state.incarnation, self.options, outboxes);
             shared.receipted_outboxes = receipted.map(|outbox| outbox.id).collect();
         });
         Ok(())

@@ -26,7 +26,7 @@ pub struct Signs {
     moved_at: Instant,
     /// The last event that the broker refused or returned.
     rebuffed: Option<(Ticket, Outcome)>,
-    meter: Meter,
+    pub meter: Meter,
     times_events: bool,
     patience: Duration,
 }

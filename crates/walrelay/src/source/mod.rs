@@ -1,5 +1,6 @@
 //! The WAL as a source: pgoutput's messages become events and checkpoints.
 
+mod mark;
 mod peek;
 mod translator;
 
@@ -8,6 +9,7 @@ use std::time::SystemTime;
 use walrelay_core::ColumnKind;
 use walrelay_postgres::Lsn;
 
+pub use self::mark::Mark;
 pub use self::peek::Peek;
 pub use self::translator::{Item, Translator};
 

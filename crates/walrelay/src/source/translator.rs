@@ -158,13 +158,7 @@ impl<'a> Translator<'a> {
         commit: Commit,
         position: Position,
     ) -> Option<Item> {
-        let event = Some(Event {
-            mapping,
-            row,
-            committed_at: commit.time,
-            reroute: None,
-        })
-        .filter(Event::is_wanted)?;
+        let event = Some(Event::new(mapping, row, commit.time)).filter(Event::is_wanted)?;
         self.last_commit = Some(commit);
         Some(Item::Event(event, position))
     }

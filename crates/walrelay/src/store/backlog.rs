@@ -9,6 +9,7 @@ use walrelay_core::{Event, Role, Row};
 use walrelay_postgres::tokio_postgres;
 
 use super::pace::seconds_each;
+use super::state::LOST_EPOCH;
 use super::{Outbox, Params, Store, Table};
 use crate::failure::Result;
 
@@ -156,6 +157,27 @@ impl Store {
         Ok(events)
     }
 
+    /// Puts the queued rows that are in no run yet into `run`. Returns the run of each, in their order.
+    pub async fn join_run(
+        &self,
+        epoch: i64,
+        outbox: i32,
+        numbers: &[i64],
+        run: i64,
+    ) -> Result<Vec<i64>> {
+        let sql = "
+            with joined as (
+                update walrelay.backlog set run = coalesce(run, $5) where outbox = $3 and id = any ($4)
+                    and exists (select from walrelay.relay where name = $1 and epoch = $2)
+                returning id, run)
+            select array(select run from joined order by id)";
+        let params: Params = &[&self.name, &epoch, &outbox, &numbers, &run];
+        let runs: Vec<i64> = self.durably(self.one(sql, params)).await?.try_get(0)?;
+        (runs.len() == numbers.len())
+            .then_some(runs)
+            .ok_or(LOST_EPOCH)
+    }
+
     /// The row with this id, or else the newest.
     pub async fn read_row(&self, table: &Table, id: Option<&str>) -> Result<Option<Event>> {
         let (column, fields) = (table.id()?, event_fields(table)?);
@@ -239,10 +261,11 @@ fn event_fields(table: &Table) -> Result<String> {
 fn event(table: &Table, row: &tokio_postgres::Row) -> Result<Option<Event>> {
     let (values, committed_at): (Option<Vec<Option<&[u8]>>>, _) =
         (row.try_get(0)?, row.try_get(1)?);
-    Ok(values.map(|values| Event {
-        mapping: table.mapping.clone(),
-        row: Row::new(values.into_iter()),
-        committed_at,
-        reroute: None,
+    Ok(values.map(|values| {
+        Event::new(
+            table.mapping.clone(),
+            Row::new(values.into_iter()),
+            committed_at,
+        )
     }))
 }

@@ -2,13 +2,15 @@
 //!
 //! A letter is marked `sending` before the relay may publish it, and only its record clears the mark.
 //! `discard` refuses a marked letter, so an event is never both compensated and sent.
+//! With the mark it gets a serial. After a restart the marked letters go first, in the order of their
+//! serials and whatever rests before them, since a stream drops a serial that comes after a higher one.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use walrelay_core::ledger::{Blocked, KeyId, Label, Origin, RouteId, Size};
-use walrelay_core::{Column, Event, Mapping, Reroute, Row, Rules};
+use walrelay_core::{Column, Event, Mapping, Reroute, Row, Rules, Serial};
 
 use super::{Params, Store};
 use crate::failure::{Failure, Result};
@@ -29,8 +31,13 @@ const RELEASED: &str = "
         where relay = $1 and discarded_at is null and reason in ('unsendable', 'behind') and lane is not null
             and not sending and not coalesce(due_at <= now(), reason = 'behind')
         order by lane, history, commit_lsn, ordinal)
+    (select * from walrelay.dead_letter
+    where relay = $1 and sending and serial is not null and id not in (select unnest($3::bigint[]))
+    order by serial limit $4)
+    union all
     (select * from walrelay.dead_letter d
     where relay = $1 and (reason <> 'scheduled' or sending) and discarded_at is null
+        and not (sending and serial is not null)
         and (sending or coalesce(due_at <= now(), reason = 'behind' or reason = 'unroutable' and route = any ($6)))
         and not exists (select from stuck s where s.lane = d.lane and d.reason <> 'unroutable'
             and (s.history, s.commit_lsn, s.ordinal) < (d.history, d.commit_lsn, d.ordinal))
@@ -48,9 +55,11 @@ const PROBES: &str = "
 
 impl Store {
     /// Marks and returns letters that fill about `room`, oldest first, leaving out those `held`.
+    /// Those that were not marked get serials from `next` on.
     pub async fn claim_letters(
         &self,
         epoch: i64,
+        next: Serial,
         wanted: Wanted<'_>,
         held: &[i64],
         room: Size,
@@ -62,22 +71,37 @@ impl Store {
         };
         let sql = format!(
             "with oldest as (
-                select id, history, commit_lsn, ordinal, octet_length(row_values) as size from ({candidates}) d
+                select id, case when sending then serial end as kept, history, commit_lsn, ordinal,
+                    octet_length(row_values) as size from ({candidates}) d
                 where id not in (select unnest($3::bigint[]))
-                order by history, commit_lsn, ordinal limit $4),
+                order by kept, history, commit_lsn, ordinal limit $4),
             fitting as (
-                select id, sum(size) over (order by history, commit_lsn, ordinal) - size as before from oldest),
+                select id, kept, sum(size) over turns - size as before, row_number() over turns - 1 as turn
+                from oldest window turns as (order by kept, history, commit_lsn, ordinal)),
             claimed as (
-                update walrelay.dead_letter set sending = true, due_at = null
-                where id = any (array(select id from fitting where before < $5)) and discarded_at is null
+                update walrelay.dead_letter d set sending = true, due_at = null,
+                    run = case when kept is null then $7 else run end, serial = coalesce(kept, $8 + turn)
+                from fitting f where d.id = f.id and before < $5 and discarded_at is null
                     and exists (select from walrelay.relay where name = $1 and epoch = $2)
-                returning *)
-            select * from claimed order by history, commit_lsn, ordinal"
+                returning d.*)
+            select * from claimed order by serial"
         );
         let routes: Vec<i64> = routes.iter().map(|route| route.0).collect();
         let (events, bytes) = (room.events as i64, room.bytes as i64);
         let rows = self
-            .durably(self.query(&sql, &[&self.name, &epoch, &held, &events, &bytes, &routes]))
+            .durably(self.query(
+                &sql,
+                &[
+                    &self.name,
+                    &epoch,
+                    &held,
+                    &events,
+                    &bytes,
+                    &routes,
+                    &next.run,
+                    &next.number,
+                ],
+            ))
             .await?;
 
         let mut mappings: HashMap<(Option<i32>, &str), Arc<Mapping>> = HashMap::new();
@@ -103,6 +127,10 @@ impl Store {
                 row: Row::from_encoded(row.try_get("row_values")?),
                 committed_at: row.try_get("committed_at")?,
                 reroute: Some(Arc::new(reroute)),
+                serial: Some(Serial {
+                    run: row.try_get("run")?,
+                    number: row.try_get("serial")?,
+                }),
             };
             let waited_for_route = row.try_get::<_, &str>("reason")? == "unroutable";
             let unroutable = waited_for_route.then_some(RouteId(row.try_get("route")?));

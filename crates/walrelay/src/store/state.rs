@@ -17,6 +17,8 @@ pub struct State {
     /// Whether the slot and the publication were taken over, rather than made.
     pub adopted_slot: bool,
     pub adopted_publication: bool,
+    /// Drawn at set-up and at each recovery.
+    pub incarnation: i64,
     pub history: i32,
     pub epoch: i64,
     /// The process whose ledger is in step with this state.
@@ -138,7 +140,7 @@ impl Store {
             through_ordinal = null, except_lsns = '{}', except_ordinals = '{}'";
         let sql = format!(
             "update walrelay.relay set phase = 'recovering', halted = null, epoch = epoch + 1, holder = null,
-                done_until = least(done_until, $2) {}
+                incarnation = default, done_until = least(done_until, $2) {}
              where name = $1",
             if keep_slot { "" } else { forget }
         );
@@ -167,6 +169,7 @@ impl State {
             is_set_up: row.try_get::<_, &str>("phase")? != "new",
             adopted_slot: row.try_get("adopted_slot")?,
             adopted_publication: row.try_get("adopted_publication")?,
+            incarnation: row.try_get("incarnation")?,
             history: row.try_get("history")?,
             epoch: row.try_get("epoch")?,
             holder: row.try_get("holder")?,

@@ -101,3 +101,31 @@ fn a_parked_route_takes_later_events_and_drains_once_a_probe_is_confirmed() {
     }
     assert_eq!(relay.ledger.poll_release().unwrap().draining, [ORDERS]);
 }
+
+#[test]
+fn a_pipelined_ledger_sends_a_key_at_once_and_still_parks_it_behind_an_unsendable_event() {
+    let mut relay = Relay::new(Policy {
+        pipelined: true,
+        ..policy()
+    });
+    relay.commit(1..=2, ALICE, ORDERS);
+    assert_eq!(relay.publish(), [1, 2]);
+    relay.commit([3], ALICE, ORDERS);
+    relay.commit([4], BOB, ORDERS);
+    relay.commit([5], ALICE, REFUNDS);
+    let (third, _) = relay.ledger.poll_publish().unwrap();
+    relay.ledger.handle_outcome(third, unsendable(), relay.now);
+    relay.commit([6], ALICE, ORDERS);
+    assert_eq!(relay.publish(), [4]);
+
+    let awaits_record =
+        |relay: &Relay, event| relay.ledger.has_unrecorded_before(relay.tickets[&event]);
+    assert!(!awaits_record(&relay, 2) && awaits_record(&relay, 4));
+    let parked = [
+        (3, Reason::Unsendable("too large".into())),
+        (5, Reason::Behind),
+        (6, Reason::Behind),
+    ];
+    assert_eq!(relay.record_parked(), parked);
+    assert!(!awaits_record(&relay, 4));
+}

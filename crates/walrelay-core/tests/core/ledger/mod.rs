@@ -24,6 +24,7 @@ const EVENT_BYTES: usize = 10;
 
 fn policy() -> Policy {
     Policy {
+        pipelined: false,
         window: Size {
             events: 100,
             bytes: 10_000,

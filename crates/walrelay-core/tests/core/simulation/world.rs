@@ -65,6 +65,7 @@ impl World {
     pub fn new(seed: u64, unroutable: Unroutable) -> Self {
         let mut rng = Rng::with_seed(seed);
         let policy = Policy {
+            pipelined: false,
             window: Size {
                 events: rng.choice([1, 2, 2, 3, 4, 6, 10]).unwrap(),
                 bytes: rng.usize(5..100),

@@ -6,7 +6,8 @@ use futures_util::future::join_all;
 
 use super::report::{Level, Report, Topic, counted};
 use crate::config::Options;
-use crate::sink::{Answer, Broker, Brokers, LinkError, Probe, fixed_exchanges};
+use crate::sink::amqp::{Answer, Probe, fixed_exchanges};
+use crate::sink::{Broker, Brokers, LinkError};
 
 const ACCESS_REFUSED: u16 = 403;
 const NOT_ALLOWED: u16 = 530;
@@ -21,11 +22,10 @@ pub async fn check(brokers: &Brokers<'_>, options: &Options, queues: &[String]) 
     let level = Level::error_if(logins.iter().all(Result::is_err));
     let mut visits = Vec::new();
     for (broker, login) in brokers.iter().zip(logins) {
-        let mut topic = report.on("broker");
+        let topic = report.on("broker");
         match login {
             Ok(probe) => {
-                let (user, vhost) = (&broker.uri.authority.userinfo.username, &broker.uri.vhost);
-                topic.ok(format!("logged in to {vhost:?} at {broker} as {user}"));
+                logged_in(topic, broker);
                 visits.push(Visit {
                     probe,
                     broker,
@@ -44,26 +44,26 @@ pub async fn check(brokers: &Brokers<'_>, options: &Options, queues: &[String]) 
     report
 }
 
-fn unavailable(mut topic: Topic, level: Level, broker: &Broker, error: &LinkError) {
+pub fn logged_in(mut topic: Topic, broker: &Broker) {
+    let (user, vhost) = (&broker.uri.authority.userinfo.username, &broker.uri.vhost);
+    topic.ok(format!("logged in to {vhost:?} at {broker} as {user}"));
+}
+
+pub fn unavailable(mut topic: Topic, level: Level, broker: &Broker, error: &LinkError) {
     let remedy = match error {
+        LinkError::Refused { problem, remedy } => return topic.fault(level, format!("{broker}: {problem}"), remedy),
         LinkError::ConnectionClosed { code, .. } if *code == ACCESS_REFUSED => {
             "correct the user and password in --broker-url or --broker-password-file; guest works only from localhost"
                 .to_owned()
         }
         LinkError::ConnectionClosed { code, .. } if *code == NOT_ALLOWED => format!(
             "correct the virtual host in --broker-url, or {}",
-            permitting(broker)
+            broker.permitting()
         ),
-        _ => "give --broker-url the scheme, host and port of a running broker; for amqps, its authority is --broker-ca-file"
+        _ => "give --broker-url the scheme, host and port of a running broker; for TLS, its authority is --broker-ca-file"
             .to_owned(),
     };
     topic.fault(level, format!("{broker}: {error}"), remedy);
-}
-
-/// The command replaces all three patterns, so it cannot be narrowed to what is missing.
-fn permitting(broker: &Broker) -> String {
-    let (user, vhost) = (&broker.uri.authority.userinfo.username, &broker.uri.vhost);
-    format!("rabbitmqctl set_permissions -p {vhost:?} {user:?} '.*' '.*' '.*'")
 }
 
 struct Visit<'a> {
@@ -186,7 +186,7 @@ impl Visit<'_> {
     }
 
     fn refuse(&self, mut topic: Topic, problem: String) {
-        let remedy = permitting(self.broker) + ", or narrower patterns that match it";
+        let remedy = self.broker.permitting() + ", or narrower patterns that match it";
         topic.error(problem, remedy);
     }
 }

@@ -7,6 +7,7 @@ mod privileges;
 mod report;
 mod server;
 mod setup;
+mod streams;
 mod version;
 
 use crate::config::{CheckArgs, Options};
@@ -15,11 +16,15 @@ use crate::sink::Brokers;
 
 pub async fn check(options: &Options, args: &CheckArgs) -> Result<()> {
     options.database.settings()?;
-    let brokers = Brokers::new(&options.broker)?;
-    let (mut report, of_brokers) = tokio::join!(
-        database::check(options),
-        broker::check(&brokers, options, &args.queues)
-    );
+    let brokers = Brokers::new(options)?;
+    let of_brokers = async {
+        if options.goes_to_streams() {
+            streams::check(&brokers.all(), options).await
+        } else {
+            broker::check(&brokers, options, &args.queues).await
+        }
+    };
+    let (mut report, of_brokers) = tokio::join!(database::check(options), of_brokers);
     report.append(of_brokers);
     let printed = if args.json {
         report.print_json()

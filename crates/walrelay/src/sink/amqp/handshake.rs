@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use amq_protocol::auth::Credentials;
 use amq_protocol::frame::{AMQPFrame, ProtocolVersion};
 use amq_protocol::protocol::connection::AMQPMethod as Connection;
 use amq_protocol::protocol::{AMQPClass, channel, confirm, connection};
 use amq_protocol::types::{AMQPValue, FieldTable};
-use amq_protocol::uri::AMQPUri;
+
 use tokio::time::timeout;
 
-use super::broker::Broker;
 use super::link::{Link, MAX_FRAME};
 use super::{LinkError, topology};
 use crate::config::Options;
+use crate::sink::deadline::within;
+use crate::sink::{Broker, introduction};
 
 pub const PUBLISHING: u16 = 1;
 /// Asking for a missing exchange or queue closes the channel, so that has one of its own.
@@ -24,7 +24,7 @@ pub async fn connect(broker: &Broker<'_>, options: &Options) -> Result<Link, Lin
     let limit = options.delivery.link_timeout;
     let open = async {
         let mut link = Link::new(broker.dial().await?, limit);
-        log_in(&mut link, &broker.uri, options).await?;
+        log_in(&mut link, broker, options).await?;
         open_channel(&mut link, PUBLISHING).await?;
         let select = confirm::AMQPMethod::Select(confirm::Select { nowait: false });
         link.call(PUBLISHING, AMQPClass::Confirm(select)).await?;
@@ -32,8 +32,7 @@ pub async fn connect(broker: &Broker<'_>, options: &Options) -> Result<Link, Lin
         topology::declare(&mut link, options).await?;
         Ok(link)
     };
-    let limit = broker.uri.query.connection_timeout().unwrap_or(limit);
-    timeout(limit, open).await.unwrap_or(Err(LinkError::Silent))
+    within(broker.patience(), open).await
 }
 
 /// A courtesy that keeps a warning out of the broker's log. A blocked broker never answers.
@@ -49,23 +48,23 @@ pub async fn close(link: &mut Link) {
     .await;
 }
 
-pub async fn log_in(link: &mut Link, uri: &AMQPUri, options: &Options) -> Result<(), LinkError> {
+pub async fn log_in(
+    link: &mut Link,
+    broker: &Broker<'_>,
+    options: &Options,
+) -> Result<(), LinkError> {
+    let uri = &broker.uri;
     let unexpected = |step: &str| LinkError::Protocol(format!("no {step} came"));
     link.queue(&AMQPFrame::ProtocolHeader(ProtocolVersion::amqp_0_9_1()))?;
     let AMQPClass::Connection(Connection::Start(_)) = link.next_method().await? else {
         return Err(unexpected("connection.start"));
     };
 
-    let (user, mechanism) = (
-        &uri.authority.userinfo,
-        uri.query.auth_mechanism.unwrap_or_default(),
-    );
-    let credentials =
-        Credentials::new(user.username.as_str().into(), user.password.as_str().into());
+    let (mechanism, response) = broker.credentials();
     let start_ok = connection::StartOk {
-        client_properties: client_properties(&options.database.name),
-        mechanism: mechanism.name().into(),
-        response: credentials.sasl_auth_string(mechanism),
+        client_properties: client_properties(options),
+        mechanism: mechanism.into(),
+        response,
         locale: "en_US".into(),
     };
     let AMQPClass::Connection(Connection::Tune(tune)) = link
@@ -82,12 +81,7 @@ pub async fn log_in(link: &mut Link, uri: &AMQPUri, options: &Options) -> Result
         .filter(|limit| *limit > 0)
         .fold(MAX_FRAME, u32::min)
         .max(4096);
-    let by_timeout = u16::try_from(options.delivery.link_timeout.as_secs() / 2).unwrap_or(u16::MAX);
-    let heartbeat = uri
-        .query
-        .heartbeat
-        .filter(|seconds| *seconds > 0)
-        .unwrap_or(by_timeout);
+    let heartbeat = broker.heartbeat();
     let tune_ok = connection::TuneOk {
         channel_max: DECLARING,
         frame_max,
@@ -98,7 +92,7 @@ pub async fn log_in(link: &mut Link, uri: &AMQPUri, options: &Options) -> Result
         AMQPClass::Connection(Connection::TuneOk(tune_ok)),
     ))?;
     link.frame_max = frame_max as usize;
-    link.start_heartbeats(Duration::from_secs(heartbeat.into()));
+    link.wire.start_heartbeats(heartbeat);
 
     let open = connection::Open {
         virtual_host: uri.vhost.as_str().into(),
@@ -117,7 +111,7 @@ pub async fn open_channel(link: &mut Link, id: u16) -> Result<(), LinkError> {
     .map(drop)
 }
 
-fn client_properties(name: &str) -> FieldTable {
+fn client_properties(options: &Options) -> FieldTable {
     let mut capabilities = FieldTable::default();
     for capability in [
         "publisher_confirms",
@@ -128,11 +122,7 @@ fn client_properties(name: &str) -> FieldTable {
         capabilities.insert(capability.into(), AMQPValue::Boolean(true));
     }
     let mut properties = FieldTable::default();
-    for (property, text) in [
-        ("product", "walrelay"),
-        ("version", env!("CARGO_PKG_VERSION")),
-        ("connection_name", name),
-    ] {
+    for (property, text) in introduction(options) {
         properties.insert(property.into(), AMQPValue::LongString(text.into()));
     }
     properties.insert("capabilities".into(), AMQPValue::FieldTable(capabilities));

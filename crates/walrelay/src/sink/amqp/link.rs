@@ -1,35 +1,22 @@
-//! Frames over a socket, with heartbeats. It reads while it writes, so neither side can stall the other.
+//! AMQP's frames on the wire, and those that concern only the connection.
 
-use std::future::poll_fn;
-use std::io;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use amq_protocol::frame::{AMQPFrame, GenError, WriteContext, frame_len, gen_frame, parse_frame};
 use amq_protocol::protocol::{AMQPClass, channel, connection};
-use bytes::{Buf, BytesMut};
-use tokio::io::{AsyncReadExt, AsyncWrite};
-use tokio::time::{Sleep, sleep};
+use bytes::Buf;
 
 use super::LinkError;
-use super::broker::Socket;
+use crate::sink::broker::Socket;
+use crate::sink::wire::Wire;
 
 /// RabbitMQ's default, and the most that the relay agrees to.
 pub const MAX_FRAME: u32 = 128 * 1024;
-const BUFFER: usize = 64 * 1024;
+const HEARTBEAT: &[u8] = &[8, 0, 0, 0, 0, 0, 0, 0xCE];
 
 pub struct Link {
-    socket: Box<dyn Socket>,
-    inbox: BytesMut,
-    outbox: Vec<u8>,
-    written: usize,
-    needs_flush: bool,
+    pub wire: Wire,
     pub frame_max: usize,
-    /// The broker is pinged this often, and is silent after four times as long.
-    ping_period: Duration,
-    ping: Pin<Box<Sleep>>,
-    heard_at: Instant,
     /// The reason that the broker gave for blocking this connection.
     pub alarm: Option<String>,
 }
@@ -37,36 +24,17 @@ pub struct Link {
 impl Link {
     pub fn new(socket: Box<dyn Socket>, timeout: Duration) -> Self {
         Self {
-            socket,
-            inbox: BytesMut::new(),
-            outbox: Vec::new(),
-            written: 0,
-            needs_flush: false,
+            wire: Wire::new(socket, HEARTBEAT, timeout),
             frame_max: MAX_FRAME as usize,
-            ping_period: timeout,
-            ping: Box::pin(sleep(timeout)),
-            heard_at: Instant::now(),
             alarm: None,
         }
     }
 
-    pub fn start_heartbeats(&mut self, negotiated: Duration) {
-        self.ping_period = negotiated / 2;
-        self.ping
-            .as_mut()
-            .reset((Instant::now() + self.ping_period).into());
-    }
-
-    /// Whether enough awaits writing that more should stay in the ledger.
-    pub fn is_congested(&self) -> bool {
-        self.outbox.len() >= BUFFER
-    }
-
     pub fn queue(&mut self, frame: &AMQPFrame) -> Result<(), LinkError> {
-        let buffer = WriteContext::from(std::mem::take(&mut self.outbox));
+        let buffer = WriteContext::from(std::mem::take(&mut self.wire.outbox));
         let failed =
             |error: GenError| LinkError::Protocol(format!("cannot encode a frame: {error}"));
-        self.outbox = gen_frame(frame)(buffer).map_err(failed)?.write;
+        self.wire.outbox = gen_frame(frame)(buffer).map_err(failed)?.write;
         Ok(())
     }
 
@@ -81,7 +49,7 @@ impl Link {
             match self.try_next()? {
                 Some(AMQPFrame::Method(_, method)) => return Ok(method),
                 Some(other) => return Err(LinkError::Protocol(format!("unexpected {other}"))),
-                None => self.transfer().await?,
+                None => self.wire.transfer().await?,
             }
         }
     }
@@ -120,69 +88,8 @@ impl Link {
         Ok(None)
     }
 
-    /// Writes what is queued. Returns when something was read, or a congestion has cleared.
-    /// Cancel-safe.
-    pub async fn transfer(&mut self) -> Result<(), LinkError> {
-        let was_congested = self.is_congested();
-        poll_fn(|context| {
-            // A write fails once the broker has closed, but its reason may be there to read.
-            let written = self.poll_write(context);
-            self.inbox.reserve(BUFFER / 4);
-            if let Poll::Ready(read) = pin!(self.socket.read_buf(&mut self.inbox)).poll(context) {
-                if read? == 0 {
-                    Err(io::Error::new(
-                        io::ErrorKind::UnexpectedEof,
-                        "it closed the connection",
-                    ))?;
-                }
-                self.heard_at = Instant::now();
-                return Poll::Ready(Ok(()));
-            }
-            let _ = written?;
-            if self.ping.as_mut().poll(context).is_ready() {
-                return Poll::Ready(self.send_ping());
-            }
-            if was_congested && !self.is_congested() {
-                Poll::Ready(Ok(()))
-            } else {
-                Poll::Pending
-            }
-        })
-        .await
-    }
-
-    fn send_ping(&mut self) -> Result<(), LinkError> {
-        let now = Instant::now();
-        if now - self.heard_at > 4 * self.ping_period {
-            return Err(LinkError::Silent);
-        }
-        self.ping.as_mut().reset((now + self.ping_period).into());
-        if self.outbox.is_empty() {
-            self.queue(&AMQPFrame::Heartbeat)
-        } else {
-            Ok(())
-        }
-    }
-
-    fn poll_write(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
-        while let Some(unwritten @ [_, ..]) = self.outbox.get(self.written..) {
-            match std::task::ready!(Pin::new(&mut self.socket).poll_write(context, unwritten))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                count => (self.written, self.needs_flush) = (self.written + count, true),
-            }
-        }
-        self.outbox.clear();
-        self.outbox.shrink_to(4 * BUFFER);
-        self.written = 0;
-        if self.needs_flush {
-            std::task::ready!(Pin::new(&mut self.socket).poll_flush(context))?;
-            self.needs_flush = false;
-        }
-        Poll::Ready(Ok(()))
-    }
-
     fn parse(&mut self) -> Result<Option<AMQPFrame>, LinkError> {
-        let Ok(length) = frame_len(&self.inbox[..]) else {
+        let Ok(length) = frame_len(&self.wire.inbox[..]) else {
             return Ok(None);
         };
         // A returned message's header frame can be a little larger than it was sent.
@@ -191,12 +98,12 @@ impl Link {
                 "it announced a frame of {length} bytes"
             )));
         }
-        let Some(bytes) = self.inbox.get(..length as usize) else {
+        let Some(bytes) = self.wire.inbox.get(..length as usize) else {
             return Ok(None);
         };
         let (_, frame) =
             parse_frame(bytes).map_err(|_| LinkError::Protocol("a frame is malformed".into()))?;
-        self.inbox.advance(length as usize);
+        self.wire.inbox.advance(length as usize);
         Ok(Some(frame))
     }
 }

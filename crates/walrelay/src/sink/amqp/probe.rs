@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use amq_protocol::frame::{AMQPContentHeader, AMQPFrame};
 use amq_protocol::protocol::{AMQPClass, basic, exchange, queue, tx};
-use tokio::time::timeout;
 
 use super::LinkError;
-use super::broker::Broker;
 use super::handshake::{self, DECLARING as CHANNEL, open_channel};
 use super::link::Link;
 use crate::config::Options;
+use crate::sink::Broker;
+use crate::sink::deadline::within;
 
 pub struct Probe {
     link: Link,
@@ -36,11 +36,11 @@ impl Probe {
         let limit = options.delivery.link_timeout;
         let open = async {
             let mut link = Link::new(broker.dial().await?, limit);
-            handshake::log_in(&mut link, &broker.uri, options).await?;
+            handshake::log_in(&mut link, broker, options).await?;
             open_channel(&mut link, CHANNEL).await?;
             Ok(Self { link, limit })
         };
-        within(broker.uri.query.connection_timeout().unwrap_or(limit), open).await
+        within(broker.patience(), open).await
     }
 
     pub async fn find_exchange(&mut self, name: &str) -> Asked<AMQPClass> {
@@ -106,7 +106,7 @@ impl Probe {
             link.queue(&AMQPFrame::Header(CHANNEL, empty))?;
             link.queue(&AMQPFrame::Method(CHANNEL, rollback))?;
             while link.try_next()?.is_none() && link.alarm.is_none() {
-                link.transfer().await?;
+                link.wire.transfer().await?;
             }
             Ok(())
         })
@@ -146,11 +146,4 @@ impl Probe {
         })
         .await
     }
-}
-
-async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, LinkError>>,
-) -> Result<T, LinkError> {
-    timeout(limit, work).await.unwrap_or(Err(LinkError::Silent))
 }

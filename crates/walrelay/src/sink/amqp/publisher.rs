@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::time::{interval, sleep_until, timeout};
+use tokio::time::{interval, sleep_until};
 use tracing::warn;
 use walrelay_core::Event;
 use walrelay_core::ledger::{Outcome, Ticket};
@@ -15,12 +15,11 @@ use super::{LinkError, encode, handshake};
 use crate::config::Options;
 use crate::logging::Throttle;
 use crate::relay::{Hub, Phase, Shared};
+use crate::sink::deadline::{Deadline, within};
 use crate::status::Blocker;
 
 /// The broker objects to the message itself. Other codes blame the exchange or the permissions.
 const PRECONDITION_FAILED: u16 = 406;
-/// A large body gets time beyond the confirm deadline, at this many bytes a second.
-const SLOWEST_LINK: usize = 64 * 1024;
 
 pub struct Publisher<'a> {
     link: Link,
@@ -29,11 +28,10 @@ pub struct Publisher<'a> {
     confirms: Confirms,
     timeout: Duration,
     routes: Routes<'a>,
-    /// The publish that has been the oldest outstanding one, and since when.
-    waiting_for: Option<(u64, Instant)>,
+    deadline: Deadline<u64>,
     /// Nothing more goes until all that is outstanding has its outcome.
     pausing: bool,
-    made_progress: bool,
+
     refused_log: Throttle,
     returned_log: Throttle,
 }
@@ -47,16 +45,12 @@ impl<'a> Publisher<'a> {
             confirms: Confirms::default(),
             timeout: options.delivery.link_timeout,
             routes: Routes::new(options),
-            waiting_for: None,
+            deadline: Deadline::new(options.delivery.link_timeout),
             pausing: false,
-            made_progress: false,
+
             refused_log: Throttle::default(),
             returned_log: Throttle::default(),
         }
-    }
-
-    pub fn made_progress(&self) -> bool {
-        self.made_progress
     }
 
     /// Returns when the relay is stopping and no confirm is outstanding.
@@ -70,7 +64,7 @@ impl<'a> Publisher<'a> {
                 continue;
             }
             let idle = self.confirms.is_empty();
-            let takes_more = !self.pausing && !self.link.is_congested();
+            let takes_more = !self.pausing && !self.link.wire.is_congested();
             let retry_at = hub.read(|shared| shared.ledger.poll_deadline());
             let has_work = |shared: &Shared| {
                 shared.ledger.poll_deadline() != retry_at
@@ -81,7 +75,7 @@ impl<'a> Publisher<'a> {
             tokio::select! {
                 biased;
                 () = hub.wait_until(|shared| shared.phase != Phase::Running), if idle => break,
-                transferred = self.link.transfer() => transferred?,
+                transferred = self.link.wire.transfer() => transferred?,
                 () = hub.wait_until(has_work) => {}
                 () = async { sleep_until(retry_at.unwrap_or_else(Instant::now).into()).await }, if retry_at.is_some() => {}
                 _ = watch.tick() => {}
@@ -91,30 +85,24 @@ impl<'a> Publisher<'a> {
         Ok(())
     }
 
-    /// Hands back all that is outstanding. Tells whether an event was to blame, and not the broker.
-    pub fn abandon(self, error: &LinkError) -> bool {
-        let mut culprit = None;
-        if let LinkError::ChannelClosed { code, text } = error {
-            match self.confirms.oldest() {
-                Some((_, alone)) if self.confirms.len() == 1 && *code == PRECONDITION_FAILED => {
-                    self.suspects.convict(alone.body_size);
-                    culprit = Some((
-                        alone.ticket,
-                        Outcome::Unsendable(format!("the broker rejects it: {text}")),
-                    ));
-                }
-                _ => self.suspects.suspect(self.confirms.len()),
+    /// Tells whether an event was to blame for the error, and not the broker.
+    pub fn blame_event(&mut self, error: &LinkError) -> bool {
+        let LinkError::ChannelClosed { code, text } = error else {
+            return false;
+        };
+        match self.confirms.oldest() {
+            Some((_, alone)) if self.confirms.len() == 1 && *code == PRECONDITION_FAILED => {
+                self.suspects.convict(alone.body_size);
+                let outcome = Outcome::Unsendable(format!("the broker rejects it: {text}"));
+                self.hub
+                    .update(|shared| shared.settle(alone.ticket, outcome, Instant::now()));
+                true
+            }
+            _ => {
+                self.suspects.suspect(self.confirms.len());
+                false
             }
         }
-        let blamed = culprit.is_some();
-        self.hub.update(|shared| {
-            if let Some((ticket, outcome)) = culprit {
-                shared.settle(ticket, outcome, Instant::now());
-            }
-            shared.ledger.handle_disconnect();
-            shared.broker_is_up = false;
-        });
-        blamed
     }
 
     /// One turn with the ledger. Returns a route to declare before the next event can go.
@@ -133,7 +121,10 @@ impl<'a> Publisher<'a> {
         } else {
             None
         };
-        self.check_deadline(now)?;
+        // An alarm is announced, and is waited out.
+        let oldest = self.confirms.oldest().filter(|_| self.link.alarm.is_none());
+        self.deadline
+            .check(oldest.map(|(tag, publish)| (tag, publish.body_size)), now)?;
         Ok(undeclared)
     }
 
@@ -150,7 +141,7 @@ impl<'a> Publisher<'a> {
                     }
                     _ => {}
                 }
-                self.made_progress = true;
+
                 self.suspects.acquit(publish.body_size);
                 shared.settle(publish.ticket, outcome, now);
             })?;
@@ -164,7 +155,7 @@ impl<'a> Publisher<'a> {
         now: Instant,
     ) -> Result<Option<Undeclared>, LinkError> {
         while !self.pausing
-            && !self.link.is_congested()
+            && !self.link.wire.is_congested()
             && let Some((ticket, event)) = shared.ledger.peek_publish()
         {
             let step = self.try_publish(ticket, event)?;
@@ -225,32 +216,10 @@ impl<'a> Publisher<'a> {
     }
 
     async fn declare(&mut self, route: Undeclared) -> Result<(), LinkError> {
-        let declared = timeout(
-            self.timeout,
-            self.routes
-                .prepare(&mut self.link, route.exchange, route.routing_key),
-        );
-        declared.await.unwrap_or(Err(LinkError::Silent))
-    }
-
-    /// A queue without a leader never answers. An alarm is announced, and is waited out.
-    fn check_deadline(&mut self, now: Instant) -> Result<(), LinkError> {
-        let Some((tag, oldest)) = self.confirms.oldest().filter(|_| self.link.alarm.is_none())
-        else {
-            self.waiting_for = None;
-            return Ok(());
-        };
-        let since = self
-            .waiting_for
-            .filter(|(waited, _)| *waited == tag)
-            .map_or(now, |(_, since)| since);
-        self.waiting_for = Some((tag, since));
-        let allowed = self.timeout + Duration::from_secs((oldest.body_size / SLOWEST_LINK) as u64);
-        if now - since > allowed {
-            Err(LinkError::Unconfirmed)
-        } else {
-            Ok(())
-        }
+        let prepare = self
+            .routes
+            .prepare(&mut self.link, route.exchange, route.routing_key);
+        within(self.timeout, prepare).await
     }
 }
 

@@ -1,0 +1,88 @@
+//! What a stream sink must know of the database before it lets the broker drop an id as a duplicate.
+//!
+//! The broker's last id names a commit. If this server has that commit, it has the history before it
+//! too, and each lower id stands for the event that it stood for then. If not, a restore or a failover
+//! has given those ids to other events, which the broker would confirm and drop.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+use walrelay_core::stable_hash;
+
+use crate::config::Options;
+use crate::failure::{Damage, Result};
+use crate::source::{Item, Mark, Translator};
+use crate::store::{Outbox, Store};
+
+/// Why a tenure ends: the slot has one reader, and the proof needs it.
+pub const IN_DOUBT: &str = "a stream is ahead of what the relay has read";
+
+#[derive(Default)]
+pub struct Lineage {
+    /// The tenure's. What the sink learnt in an earlier one may be of another history.
+    pub epoch: i64,
+    /// A hash of the set-up, and of all that decides which events go to which stream.
+    pub routing: i64,
+    /// A commit that the sink waits to have proven.
+    pub doubt: Option<Mark>,
+    /// Whoever published this commit had checked all the earlier ones.
+    pub proven: Option<Mark>,
+}
+
+impl Lineage {
+    pub fn begin_tenure(
+        &mut self,
+        epoch: i64,
+        incarnation: i64,
+        options: &Options,
+        outboxes: &[Outbox],
+    ) {
+        let messages = options
+            .database
+            .message_prefix
+            .as_ref()
+            .map(|prefix| (prefix, options.outbox.rules(None).routing()));
+        let mut tables: Vec<_> = outboxes
+            .iter()
+            .map(|outbox| outbox.rules(false).routing())
+            .collect();
+        tables.sort();
+        let routing = format!("{:?}", (incarnation, messages, tables));
+        (self.epoch, self.routing) = (epoch, stable_hash(&[routing.as_bytes()]));
+    }
+}
+
+/// Reads the slot from the marked commit on, without moving it, and fails unless that is what comes.
+pub async fn prove(options: &Options, store: &Store, mark: Mark) -> Result<()> {
+    let mut connection = store
+        .session()
+        .replication(options.delivery.link_timeout)
+        .await?;
+    if connection.identify_system().await?.flushed_lsn < mark.end() {
+        return Err(Damage::Forked.into());
+    }
+    let database = &options.database;
+    let mut stream = connection
+        .start(&database.name, database.publication(), mark.lsn())
+        .await?;
+    let mut translator = Translator::new(options, &[]);
+    // Another relay may have gone past it meanwhile, and then no id up to it is sent again.
+    let mut is_proven = store.state().await?.position >= Some(mark.end());
+    while !is_proven {
+        let Some(frame) = stream.try_next()? else {
+            stream.fill().await?;
+            continue;
+        };
+        match translator.translate(&frame)? {
+            Some(Item::Begin(commit)) if Mark::of(commit) == mark => is_proven = true,
+            Some(Item::Begin(_)) => return Err(Damage::Forked.into()),
+            Some(Item::Checkpoint(checkpoint)) if checkpoint.lsn >= mark.end() => {
+                return Err(Damage::Forked.into());
+            }
+            _ => {}
+        }
+    }
+    // A courtesy, which inside a huge transaction would take long.
+    let _ = timeout(Duration::from_millis(100), stream.finish()).await;
+    Ok(())
+}

@@ -7,9 +7,9 @@ mod setup;
 use serde_json::Value;
 use walrelay_tests::{Event, Invocation, Postgres, PostgresOptions, Scenario, Setup};
 
-struct Findings(Vec<Value>);
+pub struct Findings(Vec<Value>);
 
-async fn check(scenario: &Scenario, flags: &[&str]) -> Findings {
+pub async fn check(scenario: &Scenario, flags: &[&str]) -> Findings {
     findings_of(scenario.walrelay(&["check"]).args(flags)).await
 }
 
@@ -33,7 +33,7 @@ impl Findings {
 
     /// Asserts a finding whose message holds `phrase`, and returns its remedy.
     #[track_caller]
-    fn has(&self, level: &str, check: &str, phrase: &str) -> &str {
+    pub fn has(&self, level: &str, check: &str, phrase: &str) -> &str {
         let found = self.0.iter().find(|found| {
             found["level"] == level
                 && found["check"] == check
@@ -46,11 +46,11 @@ impl Findings {
     }
 
     #[track_caller]
-    fn has_errors_of(&self, checks: &[&str]) {
+    pub fn has_errors_of(&self, checks: &[&str]) {
         assert_eq!(self.at("error"), checks, "{:#}", self.all());
     }
 
-    fn all(&self) -> Value {
+    pub fn all(&self) -> Value {
         self.0.clone().into()
     }
 }

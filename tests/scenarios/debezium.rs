@@ -7,6 +7,7 @@ mod generated;
 mod properties;
 mod recorded;
 mod samples;
+mod stream;
 mod takeover;
 
 use std::collections::BTreeMap;

@@ -51,7 +51,7 @@ async fn assert_withheld(scenario: &Scenario, events: &[Event]) {
 }
 
 /// Postgres keeps a copy of a slot only once the original has moved past the copy's start.
-async fn await_slot_copy(scenario: &Scenario, standby: &Postgres) {
+pub async fn await_slot_copy(scenario: &Scenario, standby: &Postgres) {
     let client = standby.connect("postgres").await;
     let copy = "SELECT FROM pg_replication_slots WHERE synced AND NOT temporary";
     eventually("the standby has the slot", async || {

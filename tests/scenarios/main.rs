@@ -22,4 +22,5 @@ mod restarts;
 mod setting_up;
 mod standby;
 mod steps;
+mod streams;
 mod upgrade;

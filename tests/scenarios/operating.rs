@@ -17,7 +17,7 @@ async fn status(scenario: &Scenario) -> Value {
 }
 
 /// Waits until `status` names a blocker of this kind, and returns it.
-async fn blocked_by(scenario: &Scenario, kind: &str) -> Value {
+pub async fn blocked_by(scenario: &Scenario, kind: &str) -> Value {
     let mut blocker = Value::Null;
     eventually(&format!("the blocker is {kind}"), async || {
         blocker = status(scenario).await["blocker"].take();
@@ -35,7 +35,7 @@ async fn unblocked(scenario: &Scenario) {
     .await;
 }
 
-async fn listening(scenario: &Scenario, flags: &[&str]) -> (Relay, Http) {
+pub async fn listening(scenario: &Scenario, flags: &[&str]) -> (Relay, Http) {
     let http = Http::claim();
     let relay = scenario
         .walrelay(&["run", "--listen", &http.address()])
@@ -45,7 +45,7 @@ async fn listening(scenario: &Scenario, flags: &[&str]) -> (Relay, Http) {
     (relay, http)
 }
 
-async fn until_metric(http: &Http, name: &str, label: &str, value: f64) {
+pub async fn until_metric(http: &Http, name: &str, label: &str, value: f64) {
     eventually(&format!("{name} with {label:?} is {value}"), async || {
         http.metric(name, label).await == Some(value)
     })

@@ -119,6 +119,13 @@ impl Inbox {
         messages.lock().unwrap()[id].clone()
     }
 
+    /// What has arrived so far, in its order.
+    pub fn messages(&self) -> Vec<Message> {
+        let mut all: Vec<_> = self.messages.lock().unwrap().values().cloned().collect();
+        all.sort_by_key(|message| message.rank);
+        all
+    }
+
     /// Reads everything that the queue holds now, by sending a fence through it. False if that did
     /// not work: the inbox is paused, or the broker is down, blocked or full.
     pub async fn catch_up(&self) -> bool {

@@ -221,10 +221,24 @@ impl Scenario {
 
     /// The broker through its proxy.
     pub fn broker_url(&self) -> String {
+        self.broker_url_at(self.broker_link.port())
+    }
+
+    /// The same for another port.
+    pub fn broker_url_at(&self, port: u16) -> String {
         if self.is_stream {
-            RabbitMq::stream_url_at(self.broker_link.port())
+            RabbitMq::stream_url_at(port)
         } else {
-            RabbitMq::url_at(self.broker_link.port())
+            RabbitMq::url_at(port)
+        }
+    }
+
+    /// Where a node speaks this scenario's protocol.
+    pub fn port_of(&self, node: &RabbitMq) -> u16 {
+        if self.is_stream {
+            node.stream_port()
+        } else {
+            node.port()
         }
     }
 

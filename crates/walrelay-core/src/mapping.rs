@@ -85,6 +85,7 @@ impl Mapping {
                     .filter_value
                     .as_ref()
                     .map(|text| bind(text, "--stream-filter-value")),
+                filter_header: stream.filter_header.clone(),
                 partition_by: stream
                     .partition_by
                     .as_ref()

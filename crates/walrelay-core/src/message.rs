@@ -87,7 +87,10 @@ impl Event {
                     .as_ref()
                     .map_or(Ok(None), |template| self.render_unless_null(template))
             };
-            message.filter_value = render(&stream.filter_value)?;
+            message.filter_value = match &stream.filter_header {
+                Some(name) => message.header_text(name).map(Cow::from),
+                None => render(&stream.filter_value)?,
+            };
             check_short(
                 "filter value",
                 message.filter_value.as_deref().unwrap_or_default(),
@@ -126,6 +129,18 @@ impl Event {
 }
 
 impl<'a> Message<'a> {
+    /// None for a header that is absent or null.
+    fn header_text(&self, name: &str) -> Option<String> {
+        if let ("key", Some(key)) = (name, self.key) {
+            return Some(String::from_utf8_lossy(key).into());
+        }
+        match self.headers.get(name)? {
+            Value::Null => None,
+            Value::String(text) => Some(text.clone()),
+            other => Some(other.to_string()),
+        }
+    }
+
     fn set(&mut self, property: Property, text: Cow<'a, str>) -> Result<(), Unsendable> {
         check_short(property.name(), &text)?;
         let invalid = |expected| Unsendable::BadValue {

@@ -34,6 +34,8 @@ pub struct Rules {
 #[derive(Clone, Debug, PartialEq)]
 pub struct StreamRules<T> {
     pub filter_value: Option<T>,
+    /// The header that is the filter value instead.
+    pub filter_header: Option<String>,
     /// In place of the key.
     pub partition_by: Option<T>,
     pub shape: StreamShape,

@@ -5,7 +5,7 @@ use walrelay_tests::{Invocation, Output, Scratch};
 
 use super::{COMMON, Configuration};
 
-async fn translate(lines: &str, environment: &[(&str, &str)]) -> Output {
+pub async fn translate(lines: &str, environment: &[(&str, &str)]) -> Output {
     let configuration = Configuration::of(format!("{COMMON}{lines}"));
     let invocation = configuration.walrelay(&["translate", "--with-secrets"]);
     let variables = environment.iter();
@@ -16,7 +16,7 @@ async fn translate(lines: &str, environment: &[(&str, &str)]) -> Output {
 }
 
 #[track_caller]
-fn assert_has(toml: &Output, phrases: &[&str]) {
+pub fn assert_has(toml: &Output, phrases: &[&str]) {
     for phrase in phrases {
         assert!(
             toml.success().contains(phrase),

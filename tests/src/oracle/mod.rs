@@ -202,6 +202,22 @@ impl Oracle {
         self.record().may_reorder = true;
     }
 
+    /// A new oracle to which nothing has arrived yet, and which knows that just these of the events
+    /// were committed, in this order. It can judge the order of commits that overlapped.
+    pub fn with_commit_order(&self, ids: &[String]) -> Self {
+        let old = self.record();
+        let mut new = Record {
+            hasher: old.hasher.clone(),
+            ..Record::default()
+        };
+        for &known in ids.iter().filter_map(|id| old.index_of.get(id.as_str())) {
+            let Entry { id, key, body, .. } = &old.entries[known];
+            let index = new.push(id.clone(), *key, *body);
+            new.decide(index, Fate::Committed(0));
+        }
+        Self(Arc::new(Mutex::new(new)))
+    }
+
     /// The events that a slot at `position` has passed, and that have not arrived.
     pub fn outstanding_at(&self, position: u64) -> Vec<String> {
         let record = self.record();
@@ -284,12 +300,18 @@ impl Record {
         if let Some(&index) = self.index_of.get(event.id.as_str()) {
             return index;
         }
-        let (id, index) = (Arc::<str>::from(event.id.as_str()), self.entries.len());
+        let key = event.key.as_ref().map(|key| self.hasher.hash_one(key));
+        let body = self.hasher.hash_one(event.payload.as_slice());
+        self.push(event.id.as_str().into(), key, body)
+    }
+
+    fn push(&mut self, id: Arc<str>, key: Option<u64>, body: u64) -> usize {
+        let index = self.entries.len();
         self.index_of.insert(id.clone(), index);
         self.entries.push(Entry {
             id,
-            key: event.key.as_ref().map(|key| self.hasher.hash_one(key)),
-            body: self.hasher.hash_one(event.payload.as_slice()),
+            key,
+            body,
             fate: Fate::InDoubt,
             arrived: false,
             excused: false,

@@ -148,3 +148,18 @@ fn a_stream_must_hold_each_event_once_and_all_keys_in_commit_order() {
     let (found, events) = verdict(relax, &[("a", 2), ("a", 0)]);
     assert_eq!(found, [OutOfOrder(events[0].id.clone())]);
 }
+
+#[test]
+fn the_true_commit_order_overrules_that_of_the_announcements() {
+    let (oracle, events) = four_committed();
+    deliver(&oracle, &events, &[0, 1, 2, 3]);
+    let oracle = oracle.with_commit_order(&[1, 0, 2, 3].map(|index| events[index].id.clone()));
+    for event in &events[..3] {
+        oracle.appended("a", &event.id, &event.payload);
+    }
+    let (early, missing) = (events[1].id.clone(), events[3].id.clone());
+    assert_eq!(
+        oracle.verdict(),
+        Err(vec![OutOfOrder(early), Lost(missing)])
+    );
+}

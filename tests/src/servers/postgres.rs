@@ -208,6 +208,14 @@ impl Postgres {
         self.start().await;
     }
 
+    /// Restarts a server that has no slot yet, with its WAL going on at the segment of this name.
+    pub async fn skip_to_segment(&self, name: &str) {
+        self.stop(Shutdown::Fast).await;
+        let mut reset = self.command("pg_resetwal");
+        Process::run(reset.args(["-l", name, "data"]), &self.scratch).await;
+        self.start().await;
+    }
+
     pub async fn promote(&self) {
         let promoted = self
             .connect("postgres")

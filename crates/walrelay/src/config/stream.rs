@@ -21,7 +21,10 @@ pub struct StreamOptions {
     pub stream: Template,
     /// What consumers can filter by, unless one of its columns is NULL
     #[arg(long, value_name = "TEMPLATE")]
-    pub stream_filter_value: Option<Template>,
+    stream_filter_value: Option<Template>,
+    /// The same, from the header of this name
+    #[arg(long, value_name = "NAME")]
+    stream_filter_header: Option<String>,
     /// Create a super stream of this many partitions
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
     partitions: Option<u16>,
@@ -46,9 +49,14 @@ impl StreamOptions {
     pub(super) fn rules(&self) -> Option<StreamRules<Template>> {
         self.is_chosen.then(|| StreamRules {
             filter_value: self.stream_filter_value.clone(),
+            filter_header: self.stream_filter_header.clone(),
             partition_by: self.partition_by.clone(),
             shape: self.shape(),
         })
+    }
+
+    pub fn has_filter_values(&self) -> bool {
+        self.stream_filter_value.is_some() || self.stream_filter_header.is_some()
     }
 
     pub fn shape(&self) -> StreamShape {
@@ -78,6 +86,8 @@ impl StreamOptions {
         let sizes = [self.stream_max_size, self.stream_segment_size];
         if self.partitions.is_some() && !self.partition_keys.is_empty() {
             Some("--partitions and --partition-keys are both set; keep one")
+        } else if self.stream_filter_value.is_some() && self.stream_filter_header.is_some() {
+            Some("--stream-filter-value and --stream-filter-header are both set; keep one")
         } else if sizes
             .into_iter()
             .flatten()

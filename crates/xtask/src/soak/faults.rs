@@ -23,7 +23,9 @@ pub enum Fault {
     PostgresCrash,
     FollowerCrash,
     LeaderCrash,
+    LeaderChange,
     Alarm,
+    DiskAlarm,
     Unroutable,
 }
 
@@ -35,7 +37,7 @@ pub enum Side {
 
 /// Deals every fault once before any comes again, so that a short run has all kinds.
 pub struct Deck {
-    kinds: &'static [Fault],
+    kinds: Vec<Fault>,
     left: Vec<Fault>,
 }
 
@@ -43,36 +45,47 @@ pub struct Deck {
 pub struct Tally(RefCell<BTreeMap<Fault, usize>>);
 
 impl Deck {
-    pub fn cheap() -> Self {
-        Self::of(&[
-            Fault::Kill,
-            Fault::Terminate,
-            Fault::Suspend,
-            Fault::Cut(Side::Database),
-            Fault::Cut(Side::Broker),
-            Fault::Freeze(Side::Database),
-            Fault::Freeze(Side::Broker),
-        ])
+    /// A stream gets more kills, since those are what could repeat an event there.
+    pub fn cheap(streams: bool) -> Self {
+        let more: &[_] = if streams { &[Fault::Kill; 4] } else { &[] };
+        Self::of(
+            more,
+            &[
+                Fault::Kill,
+                Fault::Terminate,
+                Fault::Suspend,
+                Fault::Cut(Side::Database),
+                Fault::Cut(Side::Broker),
+                Fault::Freeze(Side::Database),
+                Fault::Freeze(Side::Broker),
+            ],
+        )
     }
 
-    pub fn of_servers() -> Self {
-        Self::of(&[
-            Fault::PostgresCrash,
-            Fault::FollowerCrash,
-            Fault::LeaderCrash,
-            Fault::Alarm,
-            Fault::Unroutable,
-        ])
+    pub fn of_servers(streams: bool) -> Self {
+        let more: &[_] = if streams {
+            &[Fault::PostgresCrash, Fault::LeaderChange, Fault::DiskAlarm]
+        } else {
+            &[Fault::Alarm, Fault::Unroutable]
+        };
+        Self::of(
+            more,
+            &[
+                Fault::PostgresCrash,
+                Fault::FollowerCrash,
+                Fault::LeaderCrash,
+            ],
+        )
     }
 
-    fn of(kinds: &'static [Fault]) -> Self {
-        let left = Vec::new();
+    fn of(more: &[Fault], usual: &[Fault]) -> Self {
+        let (kinds, left) = ([usual, more].concat(), Vec::new());
         Self { kinds, left }
     }
 
     pub fn draw(&mut self, rng: &mut Rng) -> Fault {
         if self.left.is_empty() {
-            self.left.extend(self.kinds);
+            self.left.extend(&self.kinds);
         }
         self.left.swap_remove(rng.usize(..self.left.len()))
     }
@@ -81,6 +94,17 @@ impl Deck {
 impl Tally {
     pub fn total(&self) -> usize {
         self.0.borrow().values().sum()
+    }
+
+    pub fn kills(&self) -> usize {
+        let kills = [
+            Fault::Kill,
+            Fault::PostgresCrash,
+            Fault::FollowerCrash,
+            Fault::LeaderCrash,
+        ];
+        let counts = self.0.borrow();
+        kills.iter().filter_map(|kind| counts.get(kind)).sum()
     }
 
     pub fn by_kind(&self) -> BTreeMap<Fault, usize> {
@@ -99,9 +123,11 @@ impl Fault {
             Self::Freeze(Side::Database) => "database link frozen",
             Self::Freeze(Side::Broker) => "broker link frozen",
             Self::PostgresCrash => "Postgres crashed",
-            Self::FollowerCrash => "broker crashed, with a follower of the queue",
-            Self::LeaderCrash => "broker crashed, with the queue's leader",
+            Self::FollowerCrash => "broker crashed, with a follower",
+            Self::LeaderCrash => "broker crashed, with the leader",
+            Self::LeaderChange => "stream restarted on another node",
             Self::Alarm => "memory alarm",
+            Self::DiskAlarm => "disk alarm",
             Self::Unroutable => "route unbound",
         }
     }
@@ -130,11 +156,25 @@ impl Fault {
                 sleep(spell(&mut rng)).await;
                 node.start().await;
             }
-            Self::Alarm => {
+            Self::LeaderChange => {
+                let node = queue_member(scenario, false, &mut rng).await?;
+                let restart = [
+                    "restart_stream",
+                    &scenario.queue,
+                    "--preferred-leader-node",
+                    &node.node_name(),
+                ];
+                node.tool("rabbitmq-streams", &restart).await;
+            }
+            Self::Alarm | Self::DiskAlarm => {
+                let (command, raising, usual) = match self {
+                    Self::Alarm => ("set_vm_memory_high_watermark", "0", "0.6"),
+                    _ => ("set_disk_free_limit", "1000000GB", "50MB"),
+                };
                 let node = &scenario.brokers[rng.usize(..scenario.brokers.len())];
-                node.ctl(&["set_vm_memory_high_watermark", "0"]).await;
+                node.ctl(&[command, raising]).await;
                 sleep(spell(&mut rng)).await;
-                node.ctl(&["set_vm_memory_high_watermark", "0.6"]).await;
+                node.ctl(&[command, usual]).await;
             }
             Self::Unroutable => {
                 let unbound = unbind_for(scenario, Duration::from_millis(rng.u64(300..5000)));

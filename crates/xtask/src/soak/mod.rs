@@ -2,6 +2,7 @@
 //!
 //! The seed fixes the sequence of faults and of transactions, but not how they meet in time.
 
+mod audit;
 mod faults;
 mod load;
 mod rig;
@@ -34,6 +35,9 @@ const CHEAP_FAULTS_BETWEEN: usize = 8;
     after_help = "It runs until every goal that is given is met, and for a minute if none is."
 )]
 pub struct Options {
+    /// Publish to a stream, which must hold each event exactly once and in commit order
+    #[arg(long)]
+    streams: bool,
     /// Chooses the faults and the load [default: a random one]
     #[arg(long)]
     seed: Option<u64>,
@@ -43,6 +47,9 @@ pub struct Options {
     /// Goal: inject this many faults
     #[arg(long, value_name = "N")]
     faults: Option<usize>,
+    /// Goal: kill a relay, Postgres or a broker this many times in all
+    #[arg(long, value_name = "N")]
+    kills: Option<usize>,
     /// Goal: commit this many events
     #[arg(long, value_name = "N")]
     events: Option<usize>,
@@ -71,15 +78,15 @@ pub async fn run(options: Options) -> Result<()> {
         postgres.version, rabbitmq.version
     );
     let soak = Soak {
+        rig: Rig::start(binary, options.streams).await,
         options,
-        rig: Rig::start(binary).await,
         tally: Tally::default(),
         started: Instant::now(),
     };
 
     let outcome = soak.torment(Rng::with_seed(seed)).await;
     let violations = match outcome {
-        Ok(()) => soak.rig.scenario.verdict().await.err().unwrap_or_default(),
+        Ok(()) => soak.violations().await,
         Err(_) => soak.rig.scenario.oracle.violations(),
     };
     soak.summarize(&violations, outcome.is_ok());
@@ -108,9 +115,17 @@ impl Soak {
         }
     }
 
+    /// Lets the relays drain first.
+    async fn violations(&self) -> Vec<Violation> {
+        match self.rig.scenario.verdict().await {
+            Ok(_) if self.options.streams => audit::violations(&self.rig.scenario).await,
+            verdict => verdict.err().unwrap_or_default(),
+        }
+    }
+
     /// Rounds of faults of the relays and their links, some at once.
     async fn cheap_faults(&self, mut rng: Rng) -> Result<()> {
-        let mut deck = Deck::cheap();
+        let mut deck = Deck::cheap(self.options.streams);
         while !self.is_done() {
             self.await_flow().await?;
             let at_once = rng.choice([1, 1, 1, 2, 2, 3]).unwrap_or(1);
@@ -125,7 +140,7 @@ impl Soak {
 
     /// One at a time, so that the queue keeps its quorum. The cheap faults go on meanwhile.
     async fn server_faults(&self, mut rng: Rng) -> Result<()> {
-        let mut deck = Deck::of_servers();
+        let mut deck = Deck::of_servers(self.options.streams);
         let mut due = CHEAP_FAULTS_BETWEEN;
         while !self.is_done() {
             if self.tally.total() >= due {
@@ -169,10 +184,20 @@ impl Soak {
     }
 
     fn is_done(&self) -> bool {
-        let Options { faults, events, .. } = self.options;
-        let fallback = faults.or(events).is_none().then_some(DEFAULT_DURATION);
+        let Options {
+            faults,
+            kills,
+            events,
+            ..
+        } = self.options;
+        let fallback = faults
+            .or(kills)
+            .or(events)
+            .is_none()
+            .then_some(DEFAULT_DURATION);
         self.started.elapsed() >= self.options.duration.or(fallback).unwrap_or_default()
             && self.tally.total() >= faults.unwrap_or(0)
+            && self.tally.kills() >= kills.unwrap_or(0)
             && self.report().committed >= events.unwrap_or(0)
     }
 
@@ -184,6 +209,7 @@ impl Soak {
     fn summarize(&self, violations: &[Violation], drained: bool) {
         let report = self.report();
         let (mut false_events, mut out_of_order, mut passed) = (0, 0, 0);
+        let (mut lost, mut repeated) = (0, 0);
         for violation in violations {
             match violation {
                 Violation::RolledBack(_) | Violation::Unknown(_) | Violation::WrongBody(_) => {
@@ -191,7 +217,8 @@ impl Soak {
                 }
                 Violation::OutOfOrder(_) => out_of_order += 1,
                 Violation::PassedBySlot(_) => passed += 1,
-                Violation::Lost(_) | Violation::Repeated(_) => {}
+                Violation::Lost(_) => lost += 1,
+                Violation::Repeated(_) => repeated += 1,
             }
         }
         println!("\nAfter {} s:", self.started.elapsed().as_secs());
@@ -200,12 +227,16 @@ impl Soak {
         for (fault, count) in self.tally.by_kind() {
             line(count, &format!("  {}", fault.name()));
         }
+        line(
+            self.tally.kills(),
+            "kills of a relay, Postgres or a broker among them",
+        );
         line(report.committed, "events");
         let missing = if drained { "lost" } else { "on their way" };
-        line(report.outstanding, missing);
+        line(report.outstanding.max(lost), missing);
         line(false_events, "false");
         line(out_of_order, "out of order");
         line(passed, "passed by the slot too early");
-        line(report.duplicates, "duplicates");
+        line(report.duplicates.max(repeated), "duplicates");
     }
 }

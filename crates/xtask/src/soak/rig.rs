@@ -10,6 +10,7 @@ use walrelay_tests::{
     Scenario, Setup,
 };
 
+use super::audit;
 use super::load::{FLAKY_TOPIC, STEADY_TOPIC};
 
 /// Short, so that a fault of a few seconds outlasts them.
@@ -39,7 +40,7 @@ pub struct Links {
 }
 
 impl Rig {
-    pub async fn start(binary: PathBuf) -> Self {
+    pub async fn start(binary: PathBuf, streams: bool) -> Self {
         let options = PostgresOptions {
             // Keeps the recovery from a crash short.
             settings: &["checkpoint_timeout = 30s"],
@@ -52,7 +53,11 @@ impl Rig {
         let setup = Setup {
             postgres: Some(postgres),
             brokers,
-            queue: Queue::Quorum,
+            queue: if streams {
+                Queue::Stream
+            } else {
+                Queue::Quorum
+            },
             bindings: &[STEADY_TOPIC, FLAKY_TOPIC],
             init: false,
             ..Setup::default()
@@ -61,6 +66,9 @@ impl Rig {
         let init = Invocation::of(&binary, &["init", "--database-url", &scenario.direct_url()]);
         init.output().await.success();
         scenario.watch_slot(true);
+        if streams {
+            audit::prepare(&scenario).await;
+        }
         let hosts = [
             Host::start(&scenario, binary.clone()).await,
             Host::start(&scenario, binary).await,
@@ -95,7 +103,7 @@ impl Host {
         let nodes = scenario.brokers.iter();
         let links = Links {
             database: Proxy::to(scenario.postgres.port()).await,
-            brokers: join_all(nodes.map(|node| Proxy::to(node.port()))).await,
+            brokers: join_all(nodes.map(|node| Proxy::to(scenario.port_of(node)))).await,
         };
         Self {
             relay: Mutex::new(links.launch(&binary, scenario).await),
@@ -115,8 +123,9 @@ impl Links {
         let (port, database) = (self.database.port(), &scenario.database);
         let database_url = format!("postgres://postgres@127.0.0.1:{port}/{database}");
         let ports = self.brokers.iter().map(Proxy::port);
-        let broker_urls: Vec<_> = ports.map(RabbitMq::url_at).collect();
+        let broker_urls: Vec<_> = ports.map(|port| scenario.broker_url_at(port)).collect();
         let relay = Invocation::of(binary, &["run", "--exchange", &scenario.exchange])
+            .args(&["--stream", &scenario.queue])
             .args(&TIMEOUTS)
             .env("WALRELAY_DATABASE_URL", database_url)
             .env("WALRELAY_BROKER_URL", broker_urls.join(" "))

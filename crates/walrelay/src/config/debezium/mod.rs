@@ -6,6 +6,7 @@
 mod properties;
 mod sink;
 mod source;
+mod stream;
 mod transforms;
 
 use std::collections::BTreeMap;

@@ -3,28 +3,54 @@
 use amq_protocol::uri::{AMQPScheme, AMQPUri};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Translator, bracketed};
+use super::{Translator, bracketed, stream};
 
 fn key(name: &str) -> String {
     format!("debezium.sink.rabbitmq.{name}")
 }
 
+/// A template that gives this text for every row.
+pub(super) fn as_constant(text: String) -> String {
+    text.replace('{', "{{").replace('}', "}}")
+}
+
+pub(super) struct Address {
+    pub scheme: &'static str,
+    pub host: String,
+    pub port: String,
+    pub vhost: String,
+    pub user: String,
+    pub password: String,
+}
+
 impl Translator<'_> {
     pub(super) fn sink(&mut self) -> Result<(), String> {
-        self.options.expect("debezium.sink.type", "rabbitmq")?;
+        let sinks = [("rabbitmq", false), ("rabbitmqstream", true)];
+        let to_streams = self.options.choose("debezium.sink.type", &sinks)?;
         if !["broker-url", "broker-url-file"]
             .into_iter()
             .any(self.is_given)
         {
-            self.broker()?;
+            let address = if to_streams {
+                self.stream_address()
+            } else {
+                self.address()
+            };
+            self.broker_url(address?);
         }
-        self.route()?;
-        self.map(
-            &key("deliveryMode"),
-            "delivery-mode",
-            &[("2", "persistent"), ("1", "transient")],
-        )?;
-        if let Some(body) = self.options.verbatim(&key("null.value"))? {
+        let null_value = if to_streams {
+            self.stream()?;
+            stream::key("null.value")
+        } else {
+            self.route()?;
+            self.map(
+                &key("deliveryMode"),
+                "delivery-mode",
+                &[("2", "persistent"), ("1", "transient")],
+            )?;
+            key("null.value")
+        };
+        if let Some(body) = self.options.verbatim(&null_value)? {
             self.set("null-body", body);
         }
         let json = [("json", None)];
@@ -40,7 +66,7 @@ impl Translator<'_> {
         self.encoding("value", "body-encoding", &any)
     }
 
-    fn broker(&mut self) -> Result<(), String> {
+    fn address(&self) -> Result<Address, String> {
         let options = self.options;
         let key = |name| key(&format!("connection.{name}"));
         for (store, flag) in [
@@ -74,21 +100,33 @@ impl Translator<'_> {
         } else {
             ("amqp", "5672")
         };
-        let port = options
-            .get(&key("port"))?
-            .or(given_port)
-            .unwrap_or(usual_port.into());
-        let host = bracketed(&options.get(&key("host"))?.unwrap_or(authority.host));
+        let or = |name, default| Ok::<_, String>(options.get(&key(name))?.unwrap_or(default));
+        let login = authority.userinfo;
+        Ok(Address {
+            scheme,
+            host: or("host", authority.host)?,
+            port: or("port", given_port.unwrap_or(usual_port.into()))?,
+            vhost: or("virtual.host", vhost)?,
+            user: or("username", login.username)?,
+            password: options
+                .verbatim(&key("password"))?
+                .unwrap_or(login.password),
+        })
+    }
+
+    fn broker_url(&mut self, address: Address) {
+        let Address {
+            scheme,
+            port,
+            password,
+            ..
+        } = &address;
         let escaped = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
-        let vhost = escaped(&options.get(&key("virtual.host"))?.unwrap_or(vhost));
-        let user = escaped(
-            &options
-                .get(&key("username"))?
-                .unwrap_or(authority.userinfo.username),
+        let (host, vhost, user) = (
+            bracketed(&address.host),
+            escaped(&address.vhost),
+            escaped(&address.user),
         );
-        let password = options
-            .verbatim(&key("password"))?
-            .unwrap_or(authority.userinfo.password);
         // The default password is no secret, and the URL has it without saying so.
         let secret = Some(password.as_str()).filter(|password| *password != "guest");
         self.set_secret("broker-url", secret, |password| {
@@ -97,15 +135,11 @@ impl Translator<'_> {
                 .unwrap_or_default();
             format!("{scheme}://{user}{password}@{host}:{port}/{vhost}")
         });
-        Ok(())
     }
 
     fn route(&mut self) -> Result<(), String> {
         let options = self.options;
-        let constant = |name| {
-            let text = options.get(&key(name))?;
-            Ok::<_, String>(text.map(|text| text.replace('{', "{{").replace('}', "}}")))
-        };
+        let constant = |name| Ok::<_, String>(options.get(&key(name))?.map(as_constant));
         self.set(
             "exchange",
             constant("exchange")?.unwrap_or("{@topic}".into()),

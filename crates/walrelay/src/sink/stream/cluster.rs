@@ -56,9 +56,9 @@ impl<'a> Cluster<'a> {
         };
         if options
             .event_sources()
-            .any(|outbox| outbox.stream.stream_filter_value.is_some())
+            .any(|outbox| outbox.stream.has_filter_values())
         {
-            cluster.ensure_recent("--stream-filter-value")?;
+            cluster.ensure_recent("a filter value")?;
         }
         Ok(cluster)
     }

@@ -2,6 +2,7 @@
 
 mod discard;
 mod retry;
+mod scale;
 mod unroutable;
 mod unsendable;
 
@@ -231,19 +232,4 @@ async fn control_characters_in_a_row_reach_no_terminal() {
         text.contains("\nforged") || text.contains(|char: char| char.is_control() && char != '\n')
     });
     assert!(outputs.is_empty(), "{outputs:#?}");
-}
-
-#[tokio::test]
-async fn fifty_thousand_letters_are_listed_and_drained() {
-    let scenario = partly_bound().await;
-    let _relay = scenario.run(&[]).await;
-    let events = refunds(50_000, 1000);
-    park(&scenario, &events).await;
-    let summary = command_json(&scenario, &["summary"]).await;
-    assert_eq!(summary[0]["count"], 50_000);
-    assert!(listed(&scenario, "id", &[]).await == ids(&events));
-
-    scenario.bind("refund.*").await;
-    assert_eq!(scenario.check().await.duplicates, 0);
-    until_parked(&scenario, 0).await;
 }

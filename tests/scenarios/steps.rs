@@ -141,3 +141,13 @@ pub async fn assert_once_each(scenario: &Scenario, count: usize) {
     let report = scenario.check().await;
     assert_eq!((report.delivered, report.duplicates), (count, 0));
 }
+
+/// How many rows of `table` have been read, once the statistics show that `is_complete`.
+pub async fn rows_read(scenario: &Scenario, table: &str, is_complete: &str) -> usize {
+    let statistics = format!("FROM pg_stat_user_tables WHERE relname = '{table}'");
+    scenario
+        .until(&format!("SELECT {is_complete} {statistics}"))
+        .await;
+    let read = format!("SELECT seq_tup_read + idx_tup_fetch {statistics}");
+    scenario.value(&read).await.parse().unwrap()
+}

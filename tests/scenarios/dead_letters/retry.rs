@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::*;
+use crate::steps::assert_once_each;
 
 #[tokio::test]
 async fn a_retry_can_correct_the_exchange_and_the_routing_key() {
@@ -73,4 +74,29 @@ async fn a_retry_keeps_to_its_rate_when_the_relay_starts_late() {
     // One second's worth may go at once.
     let took = started.elapsed();
     assert!(took >= Duration::from_secs(1), "all went in {took:?}");
+}
+
+#[tokio::test]
+async fn a_letter_that_fails_again_holds_its_key_in_later_batches_also_after_a_crash() {
+    let retried = "UPDATE walrelay.dead_letter SET due_at = now()";
+    let claimed = "UPDATE walrelay.dead_letter SET sending = true, run = 1, serial = id";
+    for state in [retried, claimed] {
+        let scenario = partly_bound().await;
+        let relay = scenario.run(&[]).await;
+        let events = [unsendable("a"), order("a"), order("a")];
+        park(&scenario, &events).await;
+        relay.stop().await;
+        scenario.sql(state).await;
+
+        let _relay = scenario.run(&["--window-events", "1"]).await;
+        // A fresh event goes only once the release is over.
+        let fresh = [order("b")];
+        scenario.commit(&fresh).await;
+        scenario.inbox.message(&fresh[0].id).await;
+        assert_eq!(scenario.oracle.report().delivered, 1);
+
+        let retry = ["retry", &events[0].id, "--to-routing-key", "order.placed"];
+        command(&scenario, &retry).await.success();
+        assert_once_each(&scenario, 4).await;
+    }
 }

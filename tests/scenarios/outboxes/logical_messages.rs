@@ -122,3 +122,39 @@ async fn a_message_without_an_id_gets_the_same_one_each_time_that_it_is_sent() {
     assert_eq!(ids[..2], ids[2..]);
     assert_ne!(ids[0], ids[1]);
 }
+
+#[tokio::test]
+async fn a_flood_of_messages_that_are_not_transactional_gets_a_few_warnings_with_the_remedy() {
+    let scenario = after_init("", &[PREFIX, NO_TABLE]).await;
+    let relay = scenario.run(&[]).await;
+    for prefix in ["foreign", PREFIX.1] {
+        scenario
+            .sql(&emit_as(false, prefix, "confidential").repeat(100))
+            .await;
+    }
+    commit_message(&scenario, event(1)).await;
+    assert_once_each(&scenario, 1).await;
+    assert_eq!(relay.count("true as its first argument"), 10);
+    assert_eq!(relay.count("foreign") + relay.count("confidential"), 0);
+}
+
+#[tokio::test]
+async fn in_debeziums_format_the_prefix_matches_in_any_case_and_only_as_a_whole() {
+    let format = [
+        ("WALRELAY_FORMAT", "debezium"),
+        ("WALRELAY_ROUTE_COLUMN", "topic"),
+        ("WALRELAY_BODY_ENCODING", "json"),
+    ];
+    let scenario = after_init("", &[&[PREFIX, NO_TABLE], &format[..]].concat()).await;
+    let _relay = scenario.run(&[]).await;
+    scenario
+        .sql(&emit_as(true, "EVENTS2", &content(&event(1))))
+        .await;
+    for (id, prefix) in (2..).zip(["events", "Events", "EVENTS"]) {
+        let event = event(id).with_payload(id.to_string());
+        let emit = emit_as(true, prefix, &content(&event));
+        scenario.commit_with(&emit, &[event]).await;
+    }
+    assert_once_each(&scenario, 3).await;
+    assert!(scenario.dead_letters().await.is_empty());
+}

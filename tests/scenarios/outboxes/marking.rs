@@ -209,3 +209,22 @@ async fn mark_is_refused_for_a_table_with_nothing_to_mark() {
     let refused = scenario.walrelay(&["init"]).output().await;
     refused.failure(2, &["--status-column", "--sent-at-column"]);
 }
+
+#[tokio::test]
+async fn a_record_whose_answer_is_lost_counts_a_failure_once() {
+    let scenario = after_init(CLASSIC, &[]).await;
+    // After a warning the relay takes a write for failed, though it has committed.
+    let warn_once = "
+        CREATE FUNCTION warn() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE WARNING 'once'; RETURN NULL; END $$;
+        CREATE TRIGGER warn AFTER INSERT ON walrelay.dead_letter FOR EACH ROW EXECUTE FUNCTION warn()";
+    scenario.sql(warn_once).await;
+    let relay = scenario.run(&[]).await;
+    commit(&scenario, &[unsendable(1)], &[]).await;
+    relay.wait_for("ended with a warning").await;
+    commit(&scenario, &[event(2)], &[]).await;
+    until_status(&scenario, 2, "sent").await;
+    relay.stop().await;
+    let marks = "SELECT (status, retry_count) FROM outbox WHERE id = 1";
+    assert_eq!(scenario.value(marks).await, "(failed,1)");
+    assert_eq!(relay.count("parked an event"), 1);
+}

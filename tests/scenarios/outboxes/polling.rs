@@ -3,6 +3,7 @@
 use tokio::sync::OnceCell;
 
 use super::*;
+use crate::steps::rows_read;
 
 async fn polled(schema: &str, settings: Settings<'_>) -> Scenario {
     static SERVER: OnceCell<Arc<Postgres>> = OnceCell::const_new();
@@ -142,5 +143,45 @@ async fn settings_with_which_polling_cannot_work_are_refused() {
     for (flags, complaint) in cases {
         let refused = scenario.walrelay(&["init"]).args(flags).output().await;
         refused.failure(2, &[complaint]);
+    }
+}
+
+#[tokio::test]
+async fn a_poll_for_new_rows_reads_neither_the_parked_nor_the_scheduled_ones() {
+    const RESTING: usize = 5000;
+    const POLLS: u32 = 20;
+    let schema = format!(
+        "{CLASSIC}; ALTER TABLE outbox ADD due timestamptz; CREATE INDEX ON outbox (due) WHERE status = 'pending'"
+    );
+    let scheduled = [("WALRELAY_NOT_BEFORE_COLUMN", "due")];
+    for (settings, topic, due) in [
+        (&[][..], "NULL", "NULL"),
+        (&scheduled, "'t'", "now() + '1 day'"),
+    ] {
+        let scenario = polled(&schema, settings).await;
+        let relay = scenario.run(&[]).await;
+        let rows = format!("SELECT -n, {topic}, {due} FROM generate_series(1, {RESTING}) n");
+        scenario
+            .sql(&format!("INSERT INTO outbox (id, topic, due) {rows}"))
+            .await;
+        let parked = format!("SELECT sum(count) = {RESTING} FROM walrelay.letter_count");
+        scenario.until(&parked).await;
+        relay.stop().await;
+        scenario.sql("ANALYZE").await;
+        let before = rows_read(&scenario, "dead_letter", &format!("n_tup_ins = {RESTING}")).await;
+
+        let relay = scenario.run(&[]).await;
+        for id in 1..=POLLS {
+            commit(&scenario, &[event(id)], &[]).await;
+            scenario.inbox.message(&id.to_string()).await;
+        }
+        relay.stop().await;
+        let queued = RESTING + POLLS as usize;
+        rows_read(&scenario, "backlog", &format!("n_tup_del = {queued}")).await;
+        let read = rows_read(&scenario, "dead_letter", "true").await - before;
+        assert!(
+            read < RESTING * POLLS as usize / 2,
+            "{read} letters were read"
+        );
     }
 }

@@ -11,7 +11,6 @@ use crate::reader::{Reader, Truncated};
 
 /// Seconds from the Unix epoch to Postgres's, the start of the year 2000.
 const POSTGRES_EPOCH: Duration = Duration::from_secs(946_684_800);
-/// Any other message is sent even if its transaction rolls back.
 const TRANSACTIONAL: u8 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,8 +48,12 @@ pub enum Message<'a> {
         prefix: Cow<'a, str>,
         content: &'a [u8],
     },
-    /// An update, delete, truncate, origin or non-transactional message, or the stream abort that
-    /// Postgres 18 can send although nothing was streamed.
+    /// One that is sent even if its transaction rolls back, and outside of it.
+    NonTransactional {
+        prefix: Cow<'a, str>,
+    },
+    /// An update, delete, truncate or origin, or the stream abort that Postgres 18 can send
+    /// although nothing was streamed.
     Ignored,
 }
 
@@ -115,14 +118,15 @@ pub fn decode(bytes: &[u8]) -> Result<Message<'_>, DecodeError> {
             namespace: reader.string()?.into(),
             name: reader.string()?.into(),
         },
-        b'M' if reader.u8()? & TRANSACTIONAL != 0 => {
-            let _end_lsn = reader.lsn()?;
-            Message::Logical {
-                prefix: reader.string()?,
-                content: reader.counted()?,
+        b'M' => {
+            let (flags, _end_lsn) = (reader.u8()?, reader.lsn()?);
+            let (prefix, content) = (reader.string()?, reader.counted()?);
+            match flags & TRANSACTIONAL {
+                0 => Message::NonTransactional { prefix },
+                _ => Message::Logical { prefix, content },
             }
         }
-        b'U' | b'D' | b'T' | b'O' | b'M' | b'A' => return Ok(Message::Ignored),
+        b'U' | b'D' | b'T' | b'O' | b'A' => return Ok(Message::Ignored),
         tag => return Err(DecodeError::UnknownTag(tag)),
     };
     match reader.0 {

@@ -88,7 +88,8 @@ fn a_logical_message_has_its_prefix_and_any_bytes_but_only_if_it_is_transactiona
     let (prefix, content) = ("events".into(), b"\xff\0x");
     assert_eq!(decode(LOGICAL), Ok(Message::Logical { prefix, content }));
     let immediate = [b"M\0", &LOGICAL[2..]].concat();
-    assert_eq!(decode(&immediate), Ok(Message::Ignored));
+    let prefix = "events".into();
+    assert_eq!(decode(&immediate), Ok(Message::NonTransactional { prefix }));
 }
 
 #[test]

@@ -10,6 +10,7 @@ use walrelay_core::ledger::{
 use walrelay_core::{Event, Role};
 use walrelay_postgres::Lsn;
 
+use super::keeper::Unanswered;
 use super::lineage::Lineage;
 use super::vitals::Signs;
 use crate::config::{Options, Order, Unroutable};
@@ -46,6 +47,7 @@ pub struct Shared {
     pub receipted_outboxes: Vec<i32>,
     /// For the events that were delivered since the last record.
     pub receipts: Vec<Receipt>,
+    pub unanswered: Option<Unanswered>,
     /// The sink publishes nothing until the parked events are stored.
     pub sink_awaits_record: bool,
     pub lineage: Lineage,
@@ -89,6 +91,7 @@ impl Hub {
             delivered_until: Lsn::default(),
             receipted_outboxes: Vec::new(),
             receipts: Vec::new(),
+            unanswered: None,
             sink_awaits_record: false,
             lineage: Lineage::default(),
             signs,
@@ -108,6 +111,17 @@ impl Hub {
         let result = change(&mut self.shared.borrow_mut());
         self.changed.notify_waiters();
         result
+    }
+
+    /// The letters or the rows that the store lists and the ledger has.
+    pub fn held(&self, number: impl Fn(&Origin<Position>) -> Option<i64>) -> Vec<i64> {
+        self.read(|shared| {
+            shared
+                .ledger
+                .held()
+                .filter_map(|held| number(&held))
+                .collect()
+        })
     }
 
     /// Has no deadline: each caller races it with its own.

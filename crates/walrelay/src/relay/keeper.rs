@@ -1,12 +1,13 @@
 //! Keeps the store in step with the ledger: records its progress, reports that to the slot, and
 //! brings in what the store holds for it.
 
+use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::time::sleep_until;
 use tracing::warn;
 use walrelay_core::Event;
-use walrelay_core::ledger::{Origin, Parked, Reason};
+use walrelay_core::ledger::{Origin, Parked, Reason, Record};
 use walrelay_postgres::{Lsn, Reporter};
 
 use super::herald::Herald;
@@ -16,7 +17,7 @@ use super::{Phase, Shared};
 use crate::config::Source;
 use crate::failure::{Failure, Result};
 use crate::logging::Throttle;
-use crate::source::Position;
+use crate::source::{Checkpoint, Position};
 use crate::store::Guard;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -42,6 +43,14 @@ pub struct Keeper<'a> {
     recorded_at: Instant,
     herald: Herald,
     parked_log: Throttle,
+}
+
+/// A record that was taken, and may or may not be in the store.
+pub struct Unanswered {
+    record: Rc<Record<Event, Position, Checkpoint>>,
+    /// How many of the hub's receipts went with it.
+    receipts: usize,
+    earlier_writes: i64,
 }
 
 impl<'a> Keeper<'a> {
@@ -73,6 +82,7 @@ impl<'a> Keeper<'a> {
         } else {
             TICK
         };
+        self.conclude_record();
         let mut tick = Instant::now() + period;
         loop {
             let on_tick = tokio::select! {
@@ -171,8 +181,8 @@ impl<'a> Keeper<'a> {
             memory,
             ..
         } = *self.tenure;
-        let (record, delivered, receipts) = hub.update(|shared| {
-            let record = shared.ledger.poll_record();
+        let (record, receipts) = hub.update(|shared| {
+            let record = Rc::new(shared.ledger.poll_record());
             let failed = record
                 .parked
                 .iter()
@@ -180,18 +190,40 @@ impl<'a> Keeper<'a> {
             let failed =
                 failed.filter_map(|parked| shared.receipt(&parked.event, false, parked.failures));
             let receipts: Vec<_> = shared.receipts.iter().cloned().chain(failed).collect();
-            (record, shared.receipts.len(), receipts)
+            shared.unanswered = Some(Unanswered {
+                record: record.clone(),
+                receipts: shared.receipts.len(),
+                earlier_writes: memory.writes.get(),
+            });
+            (record, receipts)
         });
         // After the record was taken, so that the check covers every position in it.
         self.inspect().await?;
         memory
             .writes
             .set(store.record(epoch, &record, &receipts).await?);
+        self.conclude_record();
+        Ok(())
+    }
+
+    /// Tells the ledger of its last record, if that was stored. The count of writes shows so even
+    /// after a lost answer, when a repeat would raise the rows' retry counts again.
+    fn conclude_record(&mut self) {
+        let Tenure { hub, memory, .. } = *self.tenure;
+        let stored = hub
+            .update(|shared| shared.unanswered.take())
+            .filter(|sent| memory.writes.get() > sent.earlier_writes);
+        let Some(Unanswered {
+            record, receipts, ..
+        }) = stored
+        else {
+            return;
+        };
         self.recorded_at = Instant::now();
         let position = hub.update(|shared| {
             shared.ledger.handle_recorded(&record);
             shared.sink_awaits_record = false;
-            shared.receipts.drain(..delivered);
+            shared.receipts.drain(..receipts);
             shared.position = shared
                 .position
                 .max(record.safe.as_ref().map(|safe| safe.get().lsn));
@@ -204,7 +236,6 @@ impl<'a> Keeper<'a> {
             .parked
             .iter()
             .for_each(|parked| self.log_parked(parked));
-        Ok(())
     }
 
     fn log_parked(

@@ -10,27 +10,25 @@ use walrelay_core::ledger::{Origin, Size};
 use walrelay_core::{Event, Serial};
 
 use super::Shared;
+use super::courier::Courier;
+use super::poller::Poller;
 use super::tenure::Tenure;
-use crate::config::Source;
 use crate::failure::Result;
-use crate::source::Position;
-use crate::store::{Outbox, Paced, Table, Wanted};
+use crate::store::{Outbox, Paced, Table};
 
-const PROBES_A_TICK: usize = 32;
 const MOST_SAVED: Duration = Duration::from_secs(1);
 
 pub struct Loader<'a> {
     tenure: &'a Tenure<'a>,
+    courier: Courier<'a>,
+    poller: Poller<'a>,
     /// The outboxes whose backlog is yet to be looked at.
     unread: std::slice::Iter<'a, Outbox>,
     pass: Option<Pass>,
     /// Polls and paced replays start a pass every moment. The first holds the backfill.
     is_first_round: bool,
-    polled_at: Option<Instant>,
     /// The time since then may be spent on paced entries.
     paid_until: Instant,
-    /// A later tenure's numbers are higher.
-    next_letter: Serial,
     /// For each outbox, the last row that was numbered.
     last_rows: HashMap<i32, Serial>,
 }
@@ -49,43 +47,24 @@ impl<'a> Loader<'a> {
     pub fn new(tenure: &'a Tenure<'a>) -> Self {
         Self {
             tenure,
+            courier: Courier::new(tenure),
+            poller: Poller::new(tenure),
             unread: tenure.outboxes.iter(),
             pass: None,
             is_first_round: true,
-            polled_at: None,
             paid_until: Instant::now(),
-            next_letter: Serial {
-                run: fastrand::i64(..),
-                number: tenure.epoch << 32,
-            },
             last_rows: HashMap::new(),
         }
     }
 
     /// Loads one batch of what is most pressing.
     pub async fn load(&mut self) -> Result<()> {
-        let Tenure { hub, store, .. } = *self.tenure;
+        let hub = self.tenure.hub;
         let (room, release) =
             hub.read(|shared| (shared.ledger.room(), shared.ledger.poll_release()));
         let Some(room) = room else { return Ok(()) };
         if let Some(release) = release {
-            if self
-                .claim(
-                    Wanted::Released {
-                        draining: &release.draining,
-                    },
-                    room,
-                )
-                .await?
-                == 0
-            {
-                let blocked = store.blocked(&self.held(Origin::letter)).await?;
-                hub.update(|shared| {
-                    shared
-                        .ledger
-                        .handle_released(&release, blocked, Instant::now())
-                });
-            }
+            self.courier.release(&release, room).await?;
         } else if hub.read(wants_backlog) {
             match self.pass.take() {
                 Some(pass) => self.pass = self.read_rows(pass, room).await?,
@@ -97,39 +76,13 @@ impl<'a> Loader<'a> {
 
     /// Looks for work that nothing announces: routes to probe, paced entries, and rows to poll.
     pub async fn look_around(&mut self, has_paced: bool) -> Result<()> {
-        let Tenure {
-            hub,
-            store,
-            options,
-            outboxes,
-            ..
-        } = *self.tenure;
+        let Tenure { hub, outboxes, .. } = *self.tenure;
         let mut queued = has_paced && self.release_paced().await?;
-        let may_probe = |shared: &Shared| shared.broker_is_up && !shared.ledger.is_releasing();
-        if let Some(room) = hub.read(|shared| shared.ledger.room().filter(|_| may_probe(shared))) {
-            let routes: Vec<_> = hub.update(|shared| {
-                std::iter::from_fn(|| shared.ledger.poll_probe(Instant::now()))
-                    .take(PROBES_A_TICK)
-                    .collect()
-            });
-            if !routes.is_empty() {
-                self.claim(Wanted::Probes(&routes), room).await?;
-            }
-        }
+        self.courier.probe().await?;
         if hub.read(|shared| shared.has_backlog) {
             return Ok(());
         }
-
-        if options.database.source == Source::Poll
-            && self
-                .polled_at
-                .is_none_or(|at| at.elapsed() >= options.database.poll_interval)
-        {
-            self.polled_at = Some(Instant::now());
-            for outbox in outboxes {
-                queued |= store.enqueue_pending(outbox).await? > 0;
-            }
-        }
+        queued |= self.poller.poll().await?;
         if queued {
             self.unread = outboxes.iter();
             hub.update(|shared| shared.has_backlog = true);
@@ -165,42 +118,6 @@ impl<'a> Loader<'a> {
         Ok(rows_released)
     }
 
-    async fn claim(&mut self, wanted: Wanted<'_>, room: Size) -> Result<usize> {
-        let Tenure {
-            hub,
-            store,
-            epoch,
-            options,
-            outboxes,
-            ..
-        } = *self.tenure;
-        let rules = |id: Option<i32>| match outboxes
-            .iter()
-            .find(|outbox| Some(outbox.id) == id.map(i32::abs))
-        {
-            Some(outbox) => outbox.table.options.rules(id),
-            None => options.outbox.rules(id),
-        };
-        let letters = store
-            .claim_letters(
-                epoch,
-                self.next_letter,
-                wanted,
-                &self.held(Origin::letter),
-                room,
-                rules,
-            )
-            .await?;
-        self.next_letter.number += room.events as i64;
-        let (count, now) = (letters.len(), Instant::now());
-        hub.update(|shared| {
-            letters
-                .into_iter()
-                .for_each(|(event, label)| shared.admit_as(event, label, now))
-        });
-        Ok(count)
-    }
-
     async fn start_pass(&mut self) -> Result<()> {
         let Tenure { hub, store, .. } = *self.tenure;
         let Some(outbox) = self.unread.next() else {
@@ -209,7 +126,7 @@ impl<'a> Loader<'a> {
             return Ok(());
         };
         let rows = store
-            .readable_backlog(outbox, &self.held(Origin::table_row))
+            .readable_backlog(outbox, &hub.held(Origin::table_row))
             .await?;
         if rows == 0 {
             return Ok(());
@@ -248,7 +165,7 @@ impl<'a> Loader<'a> {
             .read_backlog(
                 &pass.table,
                 pass.last_number,
-                &self.held(Origin::table_row),
+                &hub.held(Origin::table_row),
                 room,
             )
             .await?;
@@ -306,16 +223,6 @@ impl<'a> Loader<'a> {
             });
         }
         Ok(())
-    }
-
-    fn held(&self, number: impl Fn(&Origin<Position>) -> Option<i64>) -> Vec<i64> {
-        self.tenure.hub.read(|shared| {
-            shared
-                .ledger
-                .held()
-                .filter_map(|origin| number(&origin))
-                .collect()
-        })
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Each side reconnects on its own, and the ledger outlives both.
 
+mod courier;
 mod herald;
 mod hub;
 mod janitor;
@@ -9,6 +10,7 @@ mod keeper;
 mod lineage;
 mod loader;
 mod meter;
+mod poller;
 mod reader;
 mod seat;
 mod tenure;

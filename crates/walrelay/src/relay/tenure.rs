@@ -219,6 +219,7 @@ impl Tenure<'_> {
             hub.update(|shared| {
                 shared.ledger.reload(state.progress);
                 shared.receipts.clear();
+                shared.unanswered = None;
             });
             memory.writes.set(state.writes);
             store.set_holder(state.epoch, memory.holder).await?;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{Instant, UNIX_EPOCH};
 
 use tracing::warn;
 use walrelay_core::{Column, Declaration, Event, Mapping, MessageReader, Role, Row};
@@ -12,6 +12,7 @@ use walrelay_postgres::{Error, Frame, Lsn};
 
 use super::{Checkpoint, Commit, Position, column_kind};
 use crate::config::Options;
+use crate::logging::Throttle;
 use crate::store::Outbox;
 
 pub enum Item {
@@ -27,6 +28,7 @@ pub struct Translator<'a> {
     messages: Option<(&'a str, MessageReader)>,
     /// As Debezium matches it.
     prefix_in_any_case: bool,
+    passed_over_log: Throttle,
     /// The stream names a domain's base type before it uses the domain.
     domains: HashMap<u32, String>,
     /// The open transaction, and how many inserts and messages it has had. Those that are no events
@@ -43,6 +45,7 @@ impl<'a> Translator<'a> {
             mappings: BTreeMap::new(),
             messages: prefix.map(|prefix| (prefix, MessageReader::new(options.outbox.rules(None)))),
             prefix_in_any_case: options.outbox.format.is_debezium(),
+            passed_over_log: Throttle::default(),
             domains: HashMap::new(),
             open: None,
             last_commit: None,
@@ -91,14 +94,19 @@ impl<'a> Translator<'a> {
             }
             Message::Logical { prefix, content } => {
                 let (commit, position) = self.next_position()?;
-                let any_case = self.prefix_in_any_case;
-                if let Some((_, reader)) = self.messages.as_mut().filter(|(wanted, _)| {
-                    *wanted == prefix
-                        || *wanted == "*"
-                        || (any_case && wanted.eq_ignore_ascii_case(&prefix))
-                }) {
+                if let Some(reader) = self.reader_for(&prefix) {
                     let (mapping, row) = reader.read(content, &default_id(commit, position));
                     return Ok(self.event(mapping, row, commit, position));
+                }
+            }
+            Message::NonTransactional { prefix } => {
+                if self.reader_for(&prefix).is_some() && self.passed_over_log.allows(Instant::now())
+                {
+                    warn!(
+                        ?prefix,
+                        "passed over a logical message that is not transactional, since its transaction \
+                         may roll back; give pg_logical_emit_message true as its first argument"
+                    );
                 }
             }
             Message::Relation { oid, columns, .. } => {
@@ -134,6 +142,13 @@ impl<'a> Translator<'a> {
             Message::Ignored => {}
         }
         Ok(None)
+    }
+
+    /// None unless messages with this prefix are events.
+    fn reader_for(&mut self, prefix: &str) -> Option<&mut MessageReader> {
+        let (wanted, reader) = self.messages.as_mut()?;
+        let is_alike = self.prefix_in_any_case && wanted.eq_ignore_ascii_case(prefix);
+        (*wanted == prefix || *wanted == "*" || is_alike).then_some(reader)
     }
 
     fn next_position(&mut self) -> Result<(Commit, Position), Error> {

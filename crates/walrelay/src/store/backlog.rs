@@ -8,7 +8,6 @@ use walrelay_core::ledger::Size;
 use walrelay_core::{Event, Role, Row};
 use walrelay_postgres::tokio_postgres;
 
-use super::pace::seconds_each;
 use super::state::LOST_EPOCH;
 use super::{Outbox, Params, Store, Table};
 use crate::failure::Result;
@@ -19,37 +18,6 @@ pub(super) const OF_THIS_RELAY: &str =
     "outbox = any (array(select id from walrelay.outbox where relay = $1))";
 
 impl Store {
-    /// Queues the rows that meet `condition` for a running relay, `rate` a second. Returns how many.
-    pub async fn enqueue_replay(
-        &self,
-        outbox: &Outbox,
-        condition: &str,
-        rate: Option<u32>,
-        dry_run: bool,
-    ) -> Result<i64> {
-        self.enqueue(
-            outbox,
-            condition,
-            None,
-            Some(rate.map_or(0.0, seconds_each)),
-            dry_run,
-        )
-        .await
-    }
-
-    /// Queues the rows that are neither delivered nor under way. Returns how many.
-    /// It asks for no range of ids, so the order in which transactions commit does not matter.
-    pub async fn enqueue_pending(&self, outbox: &Outbox) -> Result<i64> {
-        self.enqueue(
-            outbox,
-            &is_undelivered(outbox)?,
-            Some(MOST_AT_ONCE),
-            None,
-            false,
-        )
-        .await
-    }
-
     /// Shows `visit` the undelivered rows that are not parked, oldest first, until it says enough.
     pub async fn visit_pending(
         &self,
@@ -81,39 +49,16 @@ impl Store {
         Ok(())
     }
 
-    async fn enqueue(
-        &self,
-        outbox: &Outbox,
-        condition: &str,
-        most: Option<i64>,
-        pace: Option<f64>,
-        dry_run: bool,
-    ) -> Result<i64> {
-        let name = |role| outbox.table.mapping.column(role).map(|column| &column.name);
-        let condition = format!("{condition} and {}", outbox.table.passes_filter());
-        let sql = "select walrelay.enqueue($1, $2, $3, $4, $5, $6, $7)";
-        let params: Params = &[
-            &outbox.id,
-            &name(Role::Id),
-            &name(Role::Created),
-            &condition,
-            &most,
-            &pace,
-            &dry_run,
-        ];
-        Ok(self.one(sql, params).await?.try_get(0)?)
-    }
-
     pub async fn backlog_length(&self) -> Result<i64> {
         let sql = format!("select count(*) from walrelay.backlog where {OF_THIS_RELAY}");
-        Ok(self.one(&sql, &[&self.name]).await?.try_get(0)?)
+        self.value(&sql, &[&self.name]).await
     }
 
     /// How many rows of an outbox can be read now, but for those `held`.
     pub async fn readable_backlog(&self, outbox: &Outbox, held: &[i64]) -> Result<i64> {
         let sql = "select count(*) from walrelay.backlog
             where outbox = $1 and pace is null and id not in (select unnest($2::bigint[]))";
-        Ok(self.one(sql, &[&outbox.id, &held]).await?.try_get(0)?)
+        self.value(sql, &[&outbox.id, &held]).await
     }
 
     /// The queued rows after number `after`, with no event for a row that has been deleted.
@@ -196,11 +141,7 @@ impl Store {
     pub async fn forget_backlog(&self, outbox: i32, numbers: &[i64]) -> Result<Vec<String>> {
         let sql =
             "delete from walrelay.backlog where outbox = $1 and id = any ($2) returning event_id";
-        self.query(sql, &[&outbox, &numbers])
-            .await?
-            .iter()
-            .map(|row| Ok(row.try_get(0)?))
-            .collect()
+        self.texts(sql, &[&outbox, &numbers]).await
     }
 
     /// Takes rows that the stream will bring off the backlog, each given as its outbox and id.
@@ -228,7 +169,7 @@ impl Store {
 }
 
 /// Whether row `t` is pending and has no receipt.
-fn is_undelivered(outbox: &Outbox) -> Result<String> {
+pub(super) fn is_undelivered(outbox: &Outbox) -> Result<String> {
     Ok(format!(
         "{} and not exists (select from walrelay.receipt r, unnest(event_ids) receipted
                 where receipted = format('%s', t.{}) and r.outbox = {})",

@@ -2,172 +2,129 @@
 //!
 //! A letter is marked `sending` before the relay may publish it, and only its record clears the mark.
 //! `discard` refuses a marked letter, so an event is never both compensated and sent.
+//!
 //! With the mark it gets a serial. After a restart the marked letters go first, in the order of their
-//! serials and whatever rests before them, since a stream drops a serial that comes after a higher one.
+//! serials, since a stream drops a serial that comes after a higher one. One that has to wait for its
+//! key loses its serial instead.
 
 use std::collections::hash_map::{Entry, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use futures_util::TryStreamExt;
-use walrelay_core::ledger::{Blocked, KeyId, Label, Origin, RouteId, Size};
+use walrelay_core::ledger::{KeyId, Label, Origin, RouteId, Size};
 use walrelay_core::{Column, Event, Mapping, Reroute, Row, Rules, Serial};
+use walrelay_postgres::tokio_postgres;
 
-use super::{Params, Store};
+use super::Store;
+use super::query::Named;
+use super::release::{Candidates, HOLDS_NO_KEY, IN_LANES, MAY_GO, RESTS, numbers};
 use crate::failure::{Failure, Result};
 use crate::source::Position;
 
-pub enum Wanted<'a> {
-    /// All that may go, counting in those of the given routes.
-    Released { draining: &'a [RouteId] },
-    /// The oldest of each of these routes.
-    Probes(&'a [RouteId]),
+/// What a claim goes by, besides its candidates.
+pub struct Claim<'a> {
+    pub epoch: i64,
+    /// The letters that the ledger has.
+    pub held: &'a [i64],
+    /// The routes whose letters may go unasked.
+    pub routes: &'a [RouteId],
+    pub room: Size,
+    /// Letters that were not marked get serials from this one on.
+    pub next: Serial,
 }
 
-/// A letter may go once it is due, or unasked if all it waits for is its key or a draining route.
-/// It must not pass an earlier letter of its key that may not go. An unroutable one holds no key.
-const RELEASED: &str = "
-    with stuck as materialized (
-        select distinct on (lane) lane, history, commit_lsn, ordinal from walrelay.dead_letter
-        where relay = $1 and discarded_at is null and reason in ('unsendable', 'behind') and lane is not null
-            and not sending and not coalesce(due_at <= now(), reason = 'behind')
-        order by lane, history, commit_lsn, ordinal)
-    (select * from walrelay.dead_letter
-    where relay = $1 and sending and serial is not null and id not in (select unnest($3::bigint[]))
-    order by serial limit $4)
-    union all
-    (select * from walrelay.dead_letter d
-    where relay = $1 and (reason <> 'scheduled' or sending) and discarded_at is null
-        and not (sending and serial is not null)
-        and (sending or coalesce(due_at <= now(), reason = 'behind' or reason = 'unroutable' and route = any ($6)))
-        and not exists (select from stuck s where s.lane = d.lane and d.reason <> 'unroutable'
-            and (s.history, s.commit_lsn, s.ordinal) < (d.history, d.commit_lsn, d.ordinal))
-        and id not in (select unnest($3::bigint[]))
-    order by history, commit_lsn, ordinal limit $4)
-    union all
-    (select * from walrelay.dead_letter
-    where relay = $1 and reason = 'scheduled' and due_at <= now() and not sending order by due_at limit $4)";
-
-const PROBES: &str = "
-    select d.* from unnest($6::bigint[]) wanted, lateral (
-        select * from walrelay.dead_letter
-        where relay = $1 and route = wanted and reason = 'unroutable' and discarded_at is null and due_at is null
-        order by history, commit_lsn, ordinal limit 1) d";
+/// Any letter may have been parked again or paced since the candidates were listed. So a key's
+/// letters go only up to its `bar`, the first one that rests and does not go with them.
+static CLAIM: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "with wanted as materialized (
+            select letter.*, turn from unnest($ids::bigint[]) with ordinality listed (wanted_id, turn), lateral (
+                select id, case when not {HOLDS_NO_KEY} then lane end as lane, history, commit_lsn, ordinal
+                from walrelay.dead_letter where id = wanted_id and discarded_at is null and {MAY_GO} limit 1) letter),
+        bar as materialized (
+            select first.* from (select distinct lane from wanted) keys, lateral (
+                select lane, history, commit_lsn, ordinal {IN_LANES} and lane = keys.lane and {RESTS}
+                    and id not in (select id from wanted)
+                order by history, commit_lsn, ordinal limit 1) first),
+        judged as (
+            select id, turn, bool_or(is_bar) over (partition by lane order by history, commit_lsn, ordinal) as waits
+            from (select *, false as is_bar from wanted union all select null, *, null, true from bar) both_kinds
+            where exists (select from walrelay.relay where name = $1 and epoch = $epoch)),
+        put_off as (
+            update walrelay.dead_letter set serial = null
+            where id = any (array(select id from judged where waits)) and sending),
+        claimed as (
+            update walrelay.dead_letter d set sending = true, due_at = null,
+                run = case when sending and serial is not null then run else $run end,
+                serial = coalesce(case when sending then serial end, $serial + turn - 1)
+            from judged where d.id = judged.id and not waits and discarded_at is null
+            returning d.*, turn)
+        select * from claimed order by turn"
+    )
+});
 
 impl Store {
-    /// Marks and returns letters that fill about `room`, oldest first, leaving out those `held`.
-    /// Those that were not marked get serials from `next` on.
+    /// Takes the candidates that fill the room. Marks and returns those of them that may still go.
     pub async fn claim_letters(
         &self,
-        epoch: i64,
-        next: Serial,
-        wanted: Wanted<'_>,
-        held: &[i64],
-        room: Size,
+        candidates: &mut Candidates,
+        claim: Claim<'_>,
         rules: impl Fn(Option<i32>) -> Rules,
     ) -> Result<Vec<(Event, Label<Position>)>> {
-        let (candidates, routes) = match wanted {
-            Wanted::Released { draining } => (RELEASED, draining),
-            Wanted::Probes(routes) => (PROBES, routes),
-        };
-        let sql = format!(
-            "with oldest as (
-                select id, case when sending then serial end as kept, history, commit_lsn, ordinal,
-                    octet_length(row_values) as size from ({candidates}) d
-                where id not in (select unnest($3::bigint[]))
-                order by kept, history, commit_lsn, ordinal limit $4),
-            fitting as (
-                select id, kept, sum(size) over turns - size as before, row_number() over turns - 1 as turn
-                from oldest window turns as (order by kept, history, commit_lsn, ordinal)),
-            claimed as (
-                update walrelay.dead_letter d set sending = true, due_at = null,
-                    run = case when kept is null then $7 else run end, serial = coalesce(kept, $8 + turn)
-                from fitting f where d.id = f.id and before < $5 and discarded_at is null
-                    and exists (select from walrelay.relay where name = $1 and epoch = $2)
-                returning d.*)
-            select * from claimed order by serial"
-        );
-        let routes: Vec<i64> = routes.iter().map(|route| route.0).collect();
-        let (events, bytes) = (room.events as i64, room.bytes as i64);
-        let rows = self
-            .durably(self.query(
-                &sql,
-                &[
-                    &self.name,
-                    &epoch,
-                    &held,
-                    &events,
-                    &bytes,
-                    &routes,
-                    &next.run,
-                    &next.number,
-                ],
-            ))
-            .await?;
+        let values: Named = &[
+            ("2", &claim.held),
+            ("3", &numbers(claim.routes)),
+            ("ids", &candidates.take(claim.room)),
+            ("epoch", &claim.epoch),
+            ("run", &claim.next.run),
+            ("serial", &claim.next.number),
+        ];
+        let rows = self.durably(self.query_named(&CLAIM, values)).await?;
+        self.refill(candidates).await?;
 
         let mut mappings: HashMap<(Option<i32>, &str), Arc<Mapping>> = HashMap::new();
         let mut letters = Vec::with_capacity(rows.len());
         for row in &rows {
-            let mapping =
-                match mappings.entry((row.try_get("outbox")?, row.try_get("row_columns")?)) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => {
-                        let (outbox, columns) = *new.key();
-                        new.insert(Arc::new(Mapping::new(
-                            &rules(outbox),
-                            stored_columns(columns)?,
-                        )))
-                    }
-                };
-            let reroute = Reroute {
-                exchange: row.try_get("to_exchange")?,
-                routing_key: row.try_get("to_routing_key")?,
+            let kind = (row.try_get("outbox")?, row.try_get("row_columns")?);
+            let mapping = match mappings.entry(kind) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let mapping = Mapping::new(&rules(kind.0), stored_columns(kind.1)?);
+                    new.insert(Arc::new(mapping))
+                }
             };
-            let event = Event {
-                mapping: mapping.clone(),
-                row: Row::from_encoded(row.try_get("row_values")?),
-                committed_at: row.try_get("committed_at")?,
-                reroute: Some(Arc::new(reroute)),
-                serial: Some(Serial {
-                    run: row.try_get("run")?,
-                    number: row.try_get("serial")?,
-                }),
-            };
-            let waited_for_route = row.try_get::<_, &str>("reason")? == "unroutable";
-            let unroutable = waited_for_route.then_some(RouteId(row.try_get("route")?));
-            let origin = Origin::Letter {
-                id: row.try_get("id")?,
-                unroutable,
-            };
-            // It keeps the lane that it was parked in, whatever the settings say today.
-            let label = Label {
-                key: row.try_get::<_, Option<i64>>("lane")?.map(KeyId),
-                ..event.label(origin)
-            };
-            letters.push((event, label));
+            letters.push(letter(row, mapping)?);
         }
         Ok(letters)
     }
+}
 
-    /// The keys and routes of the letters that rest. One marked `sending` rests too unless it is `held`.
-    pub async fn blocked(&self, held: &[i64]) -> Result<Blocked> {
-        let sql = "
-            select distinct reason = 'unroutable', case reason when 'unroutable' then route else lane end
-            from walrelay.dead_letter where relay = $1 and reason <> 'scheduled' and discarded_at is null
-                and not (sending and id in (select unnest($2::bigint[])))";
-        let params: Params = &[&self.name, &held];
-        let rows = self
-            .timed(self.session.query_raw(sql, params.iter().copied()))
-            .await?;
-        let collect = rows.try_fold(Blocked::default(), async |mut blocked, row| {
-            match (row.try_get(0)?, row.try_get(1)?) {
-                (true, Some(route)) => blocked.routes.insert(RouteId(route)),
-                (false, Some(key)) => blocked.keys.insert(KeyId(key)),
-                (_, None) => false,
-            };
-            Ok(blocked)
-        });
-        self.timed(collect).await
-    }
+fn letter(row: &tokio_postgres::Row, mapping: &Arc<Mapping>) -> Result<(Event, Label<Position>)> {
+    let reroute = Reroute {
+        exchange: row.try_get("to_exchange")?,
+        routing_key: row.try_get("to_routing_key")?,
+    };
+    let event = Event {
+        mapping: mapping.clone(),
+        row: Row::from_encoded(row.try_get("row_values")?),
+        committed_at: row.try_get("committed_at")?,
+        reroute: Some(Arc::new(reroute)),
+        serial: Some(Serial {
+            run: row.try_get("run")?,
+            number: row.try_get("serial")?,
+        }),
+    };
+    let waited_for_route = row.try_get::<_, &str>("reason")? == "unroutable";
+    let unroutable = waited_for_route.then_some(RouteId(row.try_get("route")?));
+    let origin = Origin::Letter {
+        id: row.try_get("id")?,
+        unroutable,
+    };
+    // It keeps the lane that it was parked in, whatever the settings say today.
+    let label = Label {
+        key: row.try_get::<_, Option<i64>>("lane")?.map(KeyId),
+        ..event.label(origin)
+    };
+    Ok((event, label))
 }
 
 pub(super) fn stored_columns(json: &str) -> Result<Vec<Column>> {

@@ -2,6 +2,7 @@
 
 mod activity;
 mod backlog;
+mod enqueue;
 mod guard;
 mod letters;
 mod listing;
@@ -11,6 +12,7 @@ mod prune;
 mod query;
 mod receipts;
 mod record;
+mod release;
 mod review;
 mod rights;
 mod schema;
@@ -25,12 +27,14 @@ use walrelay_postgres::tokio_postgres::Row;
 use walrelay_postgres::tokio_postgres::types::ToSql;
 use walrelay_postgres::{Error, Session};
 
+pub use self::enqueue::Reach;
 pub use self::guard::{Guard, counted_as_standby};
-pub use self::letters::Wanted;
+pub use self::letters::Claim;
 pub use self::listing::{Letter, Place, Tally, time_text};
 pub use self::outbox::Outbox;
 pub use self::pace::Paced;
 pub use self::receipts::Receipt;
+pub use self::release::Candidates;
 pub use self::state::State;
 pub use self::survey::{Capacity, Server};
 pub use self::table::Table;

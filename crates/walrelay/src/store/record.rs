@@ -20,8 +20,8 @@ pub(super) const MAX_LABEL_CHARS: usize = 512;
 
 const UNTRANSLATABLE: &str = "22P05";
 
-/// Everything hangs on `fence`, so a stale epoch writes nothing. A repeat after a lost answer parks
-/// nothing twice; at worst it counts a row's failures twice.
+/// Everything hangs on `fence`, so a stale epoch writes nothing. An event that a replay brings
+/// again is not parked twice.
 ///
 /// The `unnest`s of one select list run in step, so each list makes a table of its arrays.
 static RECORD: LazyLock<String> = LazyLock::new(|| {

@@ -26,7 +26,10 @@ impl Store {
             &retry.to_exchange,
             &retry.to_routing_key,
         ];
-        self.timed(self.session.execute(sql, params)).await
+        let marked = self.timed(self.session.execute(sql, params)).await?;
+        // Apart from the letters, which the relay locks after its own row.
+        self.announce_letters().await?;
+        Ok(marked)
     }
 
     /// Discards all in one transaction, and returns how many. A failure leaves the transaction open,
@@ -78,10 +81,15 @@ impl Store {
         if let Some(function) = compensate {
             self.compensate(function, &locked).await?;
         }
-        let sql = "update walrelay.relay set discards = discards + 1 where name = $1";
-        self.query(sql, &[&self.name]).await?;
+        self.announce_letters().await?;
         self.script("commit").await?;
         Ok(Ok(locked.len()))
+    }
+
+    /// Has the relay look for letters that may now go.
+    async fn announce_letters(&self) -> Result<()> {
+        let sql = "update walrelay.relay set discards = discards + 1 where name = $1";
+        self.query(sql, &[&self.name]).await.map(drop)
     }
 
     /// The name of the --compensate function, as the server quotes it.

@@ -21,6 +21,7 @@ import java.util.concurrent.TimeoutException;
  * Debezium's own engine, connector, outbox router and converters, one engine for each Debezium Server
  * properties file. It publishes as that server's RabbitMQ sink does: one channel, a whole batch, a
  * wait for its confirms, then the offsets. It listens on no port, and its broker is on loopback.
+ * With the sink type "discard" it publishes nothing, and prints how many events it has had.
  */
 public final class DebeziumPeer implements DebeziumEngine.ChangeConsumer<ChangeEvent<Object, Object>> {
     private static final String ENGINE = "io.debezium.embedded.async.ConvertingAsyncEngineBuilderFactory";
@@ -33,16 +34,13 @@ public final class DebeziumPeer implements DebeziumEngine.ChangeConsumer<ChangeE
     private final String routingKeySource;
     private final String nullBody;
     private final int deliveryMode;
+    private long discarded;
 
-    private DebeziumPeer(Path path) throws IOException, TimeoutException {
+    private DebeziumPeer(Path path) throws Exception {
         try (var reader = Files.newBufferedReader(path)) {
             file.load(reader);
         }
-        var factory = new ConnectionFactory();
-        factory.setHost("127.0.0.1");
-        factory.setPort(Integer.parseInt(sinkOption("connection.port", "")));
-        channel = factory.newConnection().createChannel();
-        channel.confirmSelect();
+        channel = "discard".equals(file.getProperty("debezium.sink.type")) ? null : openChannel();
         exchange = sinkOption("exchange", "");
         routingKey = sinkOption("routingKey", "");
         routingKeySource = sinkOption("routingKey.source", "static");
@@ -50,11 +48,24 @@ public final class DebeziumPeer implements DebeziumEngine.ChangeConsumer<ChangeE
         deliveryMode = Integer.parseInt(sinkOption("deliveryMode", "2"));
     }
 
-    public static void main(String[] paths) throws IOException, TimeoutException {
+    public static void main(String[] paths) throws Exception {
         for (var path : paths) {
             var peer = new DebeziumPeer(Path.of(path));
             new Thread(peer::run).start();
         }
+    }
+
+    private Channel openChannel() throws Exception {
+        var factory = new ConnectionFactory();
+        factory.setHost("127.0.0.1");
+        factory.setPort(Integer.parseInt(sinkOption("connection.port", "")));
+        if (Boolean.parseBoolean(sinkOption("connection.ssl.enabled", "false"))) {
+            // This trusts any certificate, which takes nothing from the cost of encryption.
+            factory.useSslProtocol("TLSv1.3");
+        }
+        var opened = factory.newConnection().createChannel();
+        opened.confirmSelect();
+        return opened;
     }
 
     private void run() {
@@ -107,6 +118,19 @@ public final class DebeziumPeer implements DebeziumEngine.ChangeConsumer<ChangeE
     public void handleBatch(
             List<ChangeEvent<Object, Object>> batch,
             DebeziumEngine.RecordCommitter<ChangeEvent<Object, Object>> offsets) throws InterruptedException {
+        if (channel == null) {
+            discarded += batch.size();
+            System.out.println("discarded " + discarded);
+        } else {
+            deliver(batch);
+        }
+        for (var event : batch) {
+            offsets.markProcessed(event);
+        }
+        offsets.markBatchFinished();
+    }
+
+    private void deliver(List<ChangeEvent<Object, Object>> batch) throws InterruptedException {
         try {
             for (var event : batch) {
                 publish(event);
@@ -115,10 +139,6 @@ public final class DebeziumPeer implements DebeziumEngine.ChangeConsumer<ChangeE
         } catch (IOException | TimeoutException failure) {
             throw new IllegalStateException(failure);
         }
-        for (var event : batch) {
-            offsets.markProcessed(event);
-        }
-        offsets.markBatchFinished();
     }
 
     private void publish(ChangeEvent<Object, Object> event) throws IOException {

@@ -1,102 +1,109 @@
-//! The servers, and what brings them to the same state before each turn.
+//! The servers, and the ways to reach them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use lapin::Consumer;
-use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
-use lapin::types::{AMQPValue, FieldTable};
-use walrelay_tests::{Amqp, Invocation, Postgres, PostgresOptions, RabbitMq, Scratch};
+use walrelay_tests::{
+    Authority, Invocation, Postgres, PostgresOptions, RabbitMq, RabbitMqOptions, Scratch,
+};
 
-use super::machine;
-use super::outbox::DATABASE;
-use super::workload::EXCHANGE;
+use super::cases::Link;
+use super::{delay, machine, outbox};
 
-pub const QUEUE: &str = "bench";
+const STANDBYS: &str = "synchronous_standby_names";
 
-/// Quorum queues share a log that is flushed when it is full. What one turn left in it would bring
-/// that moment forward in the next.
-const EMPTY_QUORUM_LOG: &str =
-    "true = is_pid(whereis(ra_log_wal)), ra_log_wal:force_roll_over(ra_log_wal).";
-
-/// Plain ones, without the arguments that the tests' queues have.
 #[derive(Clone, Copy)]
-pub enum Queue {
-    Classic,
-    Quorum,
+pub struct Ports {
+    pub postgres: u16,
+    pub amqp: u16,
+    pub stream: u16,
 }
 
 pub struct Arena {
     pub postgres: Arc<Postgres>,
     pub rabbitmq: Arc<RabbitMq>,
-    pub amqp: Amqp,
     pub scratch: Scratch,
-    binary: PathBuf,
+    /// The file of the authority that signed the servers' certificate.
+    pub authority: String,
+    pub binary: PathBuf,
+    delayed: Ports,
 }
 
 impl Arena {
-    pub async fn start(binary: PathBuf) -> Self {
-        let durable = PostgresOptions {
-            durable: true,
-            ..Default::default()
+    pub async fn start(binary: PathBuf) -> Result<Self> {
+        let identity = Authority::new("bench").server(&["127.0.0.1"]);
+        let scratch = Scratch::new("bench");
+        let authority = scratch.write("authority.crt", &identity.authority);
+        let (postgres, rabbitmq) = tokio::join!(
+            Postgres::with(PostgresOptions {
+                durable: true,
+                tls: Some(identity.clone()),
+                ..Default::default()
+            }),
+            RabbitMq::with(RabbitMqOptions {
+                settings: &["ssl_options.fail_if_no_peer_cert = false"],
+                tls: Some(identity.clone()),
+            })
+        );
+        let delayed = Ports {
+            postgres: delay::in_front_of(postgres.port())?,
+            amqp: delay::in_front_of(rabbitmq.port())?,
+            stream: delay::in_front_of(rabbitmq.stream_port())?,
         };
-        let (postgres, rabbitmq) = tokio::join!(Postgres::with(durable), RabbitMq::private());
-        let amqp = rabbitmq.connect().await;
-        amqp.declare_exchange(EXCHANGE).await;
-        Self {
+        Ok(Self {
             postgres,
             rabbitmq,
-            amqp,
-            scratch: Scratch::new("bench"),
+            scratch,
+            authority,
             binary,
-        }
+            delayed,
+        })
     }
 
-    pub fn walrelay(&self, command: &str) -> Invocation {
-        Invocation::of(&self.binary, &[command])
-            .env("WALRELAY_DATABASE_URL", self.postgres.url(DATABASE))
-            .env("WALRELAY_BROKER_URL", self.rabbitmq.url())
+    pub fn ports(&self, link: Link) -> Ports {
+        let (postgres, rabbitmq) = (self.postgres.port(), &self.rabbitmq);
+        match link {
+            Link::Plain => Ports {
+                postgres,
+                amqp: rabbitmq.port(),
+                stream: rabbitmq.stream_port(),
+            },
+            Link::Tls => Ports {
+                postgres,
+                amqp: rabbitmq.tls_port(),
+                stream: rabbitmq.stream_tls_port(),
+            },
+            Link::Delayed => self.delayed,
+        }
     }
 
     pub async fn relay_version(&self) -> String {
-        let output = self.walrelay("--version").output().await;
+        let output = Invocation::of(&self.binary, &["--version"]).output().await;
         format!("{} ({})", output.success().trim(), self.binary.display())
     }
 
-    /// Makes a new queue, and waits until nothing of earlier work is left for the turn to pay for.
-    pub async fn clear(&self, kind: Queue) -> Result<()> {
-        let channel = &self.amqp.channel;
-        channel
-            .queue_delete(QUEUE.into(), Default::default())
-            .await?;
-        let mut arguments = FieldTable::default();
-        if matches!(kind, Queue::Quorum) {
-            arguments.insert(
-                "x-queue-type".into(),
-                AMQPValue::LongString("quorum".into()),
-            );
-            self.rabbitmq.ctl(&["eval", EMPTY_QUORUM_LOG]).await;
-        }
-        channel
-            .queue_declare(QUEUE.into(), QueueDeclareOptions::durable(), arguments)
-            .await?;
-        self.amqp.bind(QUEUE, EXCHANGE, "#").await;
+    /// Starts a synchronous standby, which lasts until it is dismissed.
+    pub async fn add_standby(&self) -> Result<Arc<Postgres>> {
+        // That leaves little to copy.
+        outbox::drop_database(self).await?;
+        let standby = self.postgres.standby("replica", &[]).await;
+        self.postgres.set(STANDBYS, "replica").await;
+        Ok(standby)
+    }
+
+    pub async fn dismiss(&self, standby: Arc<Postgres>) {
+        self.postgres.set(STANDBYS, "").await;
+        drop(standby);
+        outbox::drop_slots(self, "slot_type = 'physical'").await;
+    }
+
+    /// Waits until nothing of earlier work is left for a turn to pay for.
+    pub async fn settle(&self) -> Result<()> {
         let database = self.postgres.connect("postgres").await;
         database.batch_execute("checkpoint").await?;
         machine::wait_until_idle(self.rabbitmq.id()).await?;
         nix::unistd::sync();
         Ok(())
-    }
-
-    /// The consumer ends when the queue is deleted.
-    pub async fn consume(&self) -> Result<Consumer> {
-        let options = BasicConsumeOptions {
-            no_ack: true,
-            ..Default::default()
-        };
-        let channel = &self.amqp.channel;
-        let consumer = channel.basic_consume(QUEUE.into(), "".into(), options, Default::default());
-        Ok(consumer.await?)
     }
 }

@@ -4,6 +4,8 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use bytes::BytesMut;
@@ -14,6 +16,8 @@ use super::outbox::{DATABASE, SLOT};
 use super::publisher::dial;
 
 const COPY_BOTH_RESPONSE_TAG: u8 = b'W';
+/// Waking a reader for every message would cost the walsender half its rate.
+const PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Decoder {
     socket: BufReader<TcpStream>,
@@ -67,11 +71,28 @@ impl Decoder {
     /// Reads until this share of the backlog, from 0 to 1, has come.
     pub fn read_up_to(&mut self, share: f64) -> Result<()> {
         while self.read < (self.total as f64 * share) as u64 {
-            let length = self.socket.fill_buf()?.len();
-            ensure!(length > 0, "Postgres closed the replication connection");
-            self.socket.consume(length);
-            self.read += length as u64;
+            self.discard()?;
         }
         Ok(())
+    }
+
+    /// Reads the whole backlog as fast as Postgres can decode it, and reports each share reached.
+    pub fn read_all(mut self, report: impl Fn(f64)) -> Result<()> {
+        while self.read < self.total {
+            let length = self.discard()?;
+            report(self.read.min(self.total) as f64 / self.total as f64);
+            if length < self.socket.capacity() {
+                thread::sleep(PAUSE);
+            }
+        }
+        Ok(())
+    }
+
+    fn discard(&mut self) -> Result<usize> {
+        let length = self.socket.fill_buf()?.len();
+        ensure!(length > 0, "Postgres closed the replication connection");
+        self.socket.consume(length);
+        self.read += length as u64;
+        Ok(length)
     }
 }

@@ -1,183 +1,210 @@
-//! How fast a backlog reaches a queue, from the first arrival to the last.
-//!
-//! A consumer would compete for the cores, so the queue's depth is polled instead.
+//! How fast a backlog reaches the broker, from the first arrival to the last.
 
-use std::sync::Arc;
-use std::thread;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use lapin::options::BasicGetOptions;
-use tokio::sync::OnceCell;
+use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
-use super::arena::{Arena, QUEUE};
-use super::cases::Case;
-use super::contestant::{Contestant, Running};
-use super::decoder::Decoder;
-use super::machine::{cpu_time, peak_megabytes};
+use super::backlog::Backlog;
+use super::cases::Source;
+use super::contestant::{Contestant, Team};
+use super::destination::Destination;
+use super::machine::{cpu_time, family_cpu_time};
+use super::metric::Metric;
 use super::outbox::Outbox;
-use super::publisher::Messages;
-use super::report::{Figure, Metric};
-use super::workload::{ROUTING_KEY, Workload};
+use super::results::Figure;
+use super::running::Running;
+use super::turn::Turn;
+use super::verify::verify;
+use super::workload::{EXCHANGE, STRAY_ROUTING_KEY};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
-/// Postgres sends nothing of a large transaction until it has decoded all of it.
-const STALL_LIMIT: Duration = Duration::from_secs(180);
 
-pub struct Backlog {
-    outbox: Outbox,
-    events: u32,
-    messages: OnceCell<Arc<Messages>>,
-    stream_bytes: OnceCell<u64>,
+pub async fn measure(turn: &Turn<'_>, backlog: &Backlog) -> Result<Vec<Figure>> {
+    let (case, team, events) = (turn.case, turn.contestant.team(), turn.events());
+    let bare = match team {
+        Team::Bare => Some(backlog.prepare_bare(turn).await?),
+        Team::Walrelay | Team::Debezium => None,
+    };
+    let destination = Destination::fresh(turn).await?;
+    let began = Began::now(turn)?;
+    let running = match bare {
+        Some(start) => start(),
+        None => start_relay(turn).await,
+    };
+    let mut drain = Drain {
+        turn,
+        outbox: &backlog.outbox,
+        destination,
+        running,
+        began,
+    };
+
+    let row = turn.contestant.label();
+    // Each event that arrives then stands for two that were dealt with.
+    let weight = if case.workload.half_astray { 2 } else { 1 };
+    let mut arrived = events / weight;
+    let parks = arrived < events && team == Team::Walrelay;
+    let parked = format!("select count(*) >= {arrived} from walrelay.dead_letter");
+    let finished = if parks { Some(&*parked) } else { case.finished };
+    let mut figures = Figure::row(&row, drain.watch(0..arrived, weight, finished).await?);
+    if parks {
+        let amqp = &drain.destination.amqp;
+        amqp.bind(case.sink.name(), EXCHANGE, STRAY_ROUTING_KEY)
+            .await;
+        drain.began = Began::now(turn)?;
+        let values = drain.watch(arrived..events, 1, None).await?;
+        figures.extend(Figure::row(
+            &format!("{row}, the letters once a queue is bound"),
+            values,
+        ));
+        arrived = events;
+    }
+
+    let has_sink = drain.has_sink();
+    drain.running.stop().await?;
+    if has_sink {
+        verify(turn, &mut drain.destination, arrived).await?;
+    }
+    Ok(figures)
 }
 
-impl Backlog {
-    /// `kept` if it is the one asked for, and else a new one.
-    pub async fn provide(
-        arena: &Arena,
-        workload: Workload,
-        events: u32,
-        kept: Option<Self>,
-    ) -> Result<Self> {
-        if let Some(kept) = kept.filter(|it| (it.outbox.workload, it.events) == (workload, events))
-        {
-            return Ok(kept);
+async fn start_relay(turn: &Turn<'_>) -> Running {
+    match turn.case.source {
+        Source::Backfill if !turn.contestant.is_debezium() => turn.init().await,
+        Source::Replay => {
+            let replay = turn.walrelay("replay").args(&["--since", "1d"]);
+            replay.output().await.success();
         }
-        let outbox = Outbox::create(arena, workload).await?;
-        outbox.write(0..events).await?;
+        _ => {}
+    }
+    Running::relay(turn)
+}
+
+struct Drain<'a> {
+    turn: &'a Turn<'a>,
+    outbox: &'a Outbox,
+    destination: Destination,
+    running: Running,
+    began: Began,
+}
+
+/// Postgres does part of its work before the first arrival, so its CPU time counts from here.
+struct Began {
+    at: Instant,
+    postgres_cpu: Duration,
+}
+
+impl Began {
+    fn now(turn: &Turn) -> Result<Self> {
         Ok(Self {
-            outbox,
-            events,
-            messages: OnceCell::new(),
-            stream_bytes: OnceCell::new(),
+            at: Instant::now(),
+            postgres_cpu: family_cpu_time(turn.arena.postgres.id())?,
         })
     }
-
-    async fn start_publisher(&self, arena: &Arena, contestant: Contestant) -> Result<Running> {
-        let encode = async || Messages::encode(self.outbox.workload, self.events).map(Arc::new);
-        let messages = self.messages.get_or_try_init(encode).await?.clone();
-        let mut decoder = None;
-        if contestant == Contestant::PublisherAndDecoder {
-            let total = self
-                .stream_bytes
-                .get_or_try_init(|| self.outbox.stream_bytes());
-            decoder = Some(Decoder::connect(arena.postgres.port(), *total.await?)?);
-        }
-        let port = arena.rabbitmq.port();
-        let thread = thread::spawn(move || messages.publish(port, decoder));
-        Ok(Running::Publisher(Some(thread)))
-    }
-}
-
-pub async fn turn(
-    arena: &Arena,
-    case: &Case,
-    contestant: Contestant,
-    backlog: &Backlog,
-) -> Result<Vec<Figure>> {
-    backlog.outbox.rewind().await?;
-    arena.clear(case.queue).await?;
-    let mut running = if contestant.is_relay() {
-        Running::relay(arena, case, contestant)
-    } else {
-        backlog.start_publisher(arena, contestant).await?
-    };
-    let samples = watch(arena, &mut running, backlog.events).await?;
-    let mut values = rates(&samples).context("the drain was too short to time; raise --events")?;
-    if contestant.is_relay() {
-        values.push((Metric::Memory, peak_megabytes(running.id())?));
-    }
-    running.stop().await?;
-    verify(arena, case, contestant, backlog).await?;
-    Ok(Figure::row(contestant.label(), values))
 }
 
 struct Sample {
     at: Instant,
-    depth: u32,
+    events: u32,
     cpu: Duration,
     broker_cpu: Duration,
 }
 
-/// A sample for each time that the queue was seen to have grown, until it holds `events`.
-async fn watch(arena: &Arena, running: &mut Running, events: u32) -> Result<Vec<Sample>> {
-    let mut samples = Vec::new();
-    let (mut reached, mut grew_at) = (0, Instant::now());
-    while reached < events {
-        sleep(POLL_INTERVAL).await;
-        let depth = arena.amqp.depth(QUEUE).await;
-        running.ensure_healthy()?;
-        // A quorum queue that is too busy to answer is reported as empty.
-        if depth > reached {
-            (reached, grew_at) = (depth, Instant::now());
-            samples.push(Sample {
-                at: grew_at,
-                depth,
-                cpu: cpu_time(running.id())?,
-                broker_cpu: cpu_time(arena.rabbitmq.id())?,
-            });
-        }
-        ensure!(
-            grew_at.elapsed() < STALL_LIMIT,
-            "it stalled at {reached} of {events} events:\n{}",
-            running.log()
-        );
+impl Drain<'_> {
+    fn has_sink(&self) -> bool {
+        ![Contestant::DebeziumAlone, Contestant::Decoder].contains(&self.turn.contestant)
     }
-    Ok(samples)
+
+    /// Waits until the count of messages has gone through `counts`, and `finished` is true.
+    async fn watch(
+        &mut self,
+        counts: Range<u32>,
+        weight: u32,
+        finished: Option<&str>,
+    ) -> Result<Vec<(Metric, f64)>> {
+        let (mut samples, mut reached) = (Vec::new(), counts.start);
+        while reached < counts.end {
+            self.pause(&samples).await?;
+            let count = match self.has_sink() {
+                true => self.destination.count().await?,
+                false => self.running.discarded(),
+            };
+            // A quorum queue that is too busy to answer is reported as empty.
+            if count > reached {
+                reached = count;
+                samples.push(self.sample((reached - counts.start) * weight)?);
+            }
+        }
+        if let Some(query) = finished {
+            while !self.outbox.client.query_one(query, &[]).await?.try_get(0)? {
+                // The query competes with the work that it waits for.
+                sleep(3 * POLL_INTERVAL).await;
+                self.pause(&samples).await?;
+            }
+            samples.push(self.sample((reached - counts.start) * weight)?);
+        }
+        let mut values = rates(&samples).unwrap_or_default();
+        let postgres_cpu = family_cpu_time(self.turn.arena.postgres.id())?;
+        let micros = postgres_cpu
+            .saturating_sub(self.began.postgres_cpu)
+            .as_secs_f64()
+            * 1e6;
+        let events = f64::from((reached - counts.start) * weight);
+        values.push((Metric::PostgresCpu, micros / events));
+        values.push((Metric::Total, self.began.at.elapsed().as_secs_f64()));
+        if self.turn.contestant.team() != Team::Bare {
+            values.push((Metric::Memory, self.running.megabytes()?));
+        }
+        Ok(values)
+    }
+
+    async fn pause(&mut self, samples: &[Sample]) -> Result<()> {
+        sleep(POLL_INTERVAL).await;
+        let (grew_at, events) = samples
+            .last()
+            .map_or((self.began.at, 0), |it| (it.at, it.events));
+        let (spent, still, limit) = (
+            self.began.at.elapsed(),
+            grew_at.elapsed(),
+            self.turn.limit(),
+        );
+        ensure!(
+            spent < limit && still < limit / 3,
+            "it timed out after {spent:.0?} with {events} events, the last {still:.0?} ago; {}",
+            self.running.log()
+        );
+        self.running.ensure_healthy()
+    }
+
+    fn sample(&self, events: u32) -> Result<Sample> {
+        Ok(Sample {
+            at: Instant::now(),
+            events,
+            cpu: self.running.cpu_time()?,
+            broker_cpu: cpu_time(self.turn.arena.rabbitmq.id())?,
+        })
+    }
 }
 
-/// What arrived before the first sample counts neither as events nor as time.
+/// What arrived before the first sample counts neither as events nor as time. `None` if that was
+/// more than half: the drain was too short to time.
 fn rates(samples: &[Sample]) -> Option<Vec<(Metric, f64)>> {
-    let (last, earlier) = samples.split_last()?;
-    let first = earlier.first()?;
-    let middle = earlier.iter().rfind(|it| it.depth <= last.depth / 2)?;
-    let events = |from: &Sample| f64::from(last.depth - from.depth);
+    let (first, last) = (samples.first()?, samples.last()?);
+    let middle = samples.iter().rfind(|it| it.events <= last.events / 2)?;
+    let events = |from: &Sample| f64::from(last.events - from.events);
     let rate = |from: &Sample| events(from) / (last.at - from.at).as_secs_f64();
-    let micros = |from, cpu: Duration| cpu.as_secs_f64() * 1e6 / events(from);
+    let micros = |from, cpu: fn(&Sample) -> Duration| {
+        cpu(last).saturating_sub(cpu(from)).as_secs_f64() * 1e6 / events(from)
+    };
     Some(vec![
         (Metric::Rate, rate(first)),
         (Metric::WarmRate, rate(middle)),
-        (Metric::Cpu, micros(first, last.cpu - first.cpu)),
-        (Metric::WarmCpu, micros(middle, last.cpu - middle.cpu)),
-        (
-            Metric::BrokerCpu,
-            micros(first, last.broker_cpu - first.broker_cpu),
-        ),
+        (Metric::Cpu, micros(first, |it| it.cpu)),
+        (Metric::WarmCpu, micros(middle, |it| it.cpu)),
+        (Metric::BrokerCpu, micros(first, |it| it.broker_cpu)),
     ])
-}
-
-/// The queue holds as many messages as there are events, and the first is what it should be. That
-/// also keeps the publisher's message the same as walrelay's.
-async fn verify(
-    arena: &Arena,
-    case: &Case,
-    contestant: Contestant,
-    backlog: &Backlog,
-) -> Result<()> {
-    let (events, workload) = (backlog.events, backlog.outbox.workload);
-    let options = BasicGetOptions { no_ack: true };
-    // A channel that has read from a queue fails on one of another type with the same name.
-    let amqp = arena.rabbitmq.connect().await;
-    let first = amqp.channel.basic_get(QUEUE.into(), options).await?;
-    let first = first.context("the queue is empty")?;
-    let depth = first.message_count + 1;
-    ensure!(depth == events, "{depth} messages came of {events} events");
-    if case.properties.is_some() {
-        // The differential test compares the messages of that format.
-        return Ok(());
-    }
-    ensure!(
-        first.data == workload.payload().as_bytes() && first.routing_key.as_str() == ROUTING_KEY,
-        "the first message has another body or routing key"
-    );
-    let found = &first.properties;
-    let expected = workload.properties(0, found.timestamp().unwrap_or_default());
-    ensure!(
-        contestant == Contestant::Debezium || *found == expected,
-        "the first message has {found:?}, and the benchmark expects {expected:?}"
-    );
-    Ok(())
 }
 
 #[cfg(test)]
@@ -187,9 +214,9 @@ mod tests {
     #[test]
     fn the_time_before_the_first_arrival_is_left_out_and_the_last_half_stands_alone() {
         let zero = Instant::now();
-        let sample = |(seconds, depth, cpu)| Sample {
+        let sample = |(seconds, events, cpu)| Sample {
             at: zero + Duration::from_secs(seconds),
-            depth,
+            events,
             cpu: Duration::from_millis(cpu),
             broker_cpu: Duration::from_millis(2 * cpu),
         };

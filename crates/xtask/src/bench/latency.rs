@@ -3,35 +3,39 @@
 //! The publisher's turn gives the floor: no relay runs, and the application itself publishes each
 //! event as soon as it has committed.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
-use futures_util::StreamExt;
+use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use hdrhistogram::Histogram;
-use lapin::message::Delivery;
+use lapin::Channel;
 use lapin::options::BasicPublishOptions;
-use lapin::{Channel, Consumer};
-use tokio::time::{sleep_until, timeout};
-use walrelay_tests::PATIENCE;
+use tokio::time::sleep_until;
 
-use super::arena::Arena;
-use super::cases::Case;
-use super::contestant::{Contestant, Running};
+use super::busy;
+use super::cases::Kind;
+use super::consumer::Consumer;
+use super::contestant::Contestant;
+use super::destination::Destination;
+use super::metric::Metric;
 use super::outbox::{DATABASE, Outbox};
-use super::report::{Figure, Metric};
-use super::workload::{EXCHANGE, ROUTING_KEY, Workload};
+use super::results::Figure;
+use super::running::Running;
+use super::turn::Turn;
+use super::workload::{EXCHANGE, ROUTING_KEY};
 
-/// Events a second.
-pub const RATE: u32 = 500;
 /// Enough that a slow commit does not hold back the next insert.
 const WRITERS: u32 = 8;
 /// A relay first gets these at full speed, which makes a JVM compile its hot code.
 const BURST: u32 = 20_000;
-/// Then these come at the measured pace, and do not count.
-const WARM_UP: u32 = 3 * RATE;
+/// Then events come at the measured pace for this many seconds, and do not count.
+const WARM_UP: u32 = 2;
+
+/// Events a second.
+pub fn rate(kind: Kind) -> u32 {
+    if kind == Kind::Busy { 50 } else { 500 }
+}
 
 struct Insert {
     number: u32,
@@ -39,65 +43,66 @@ struct Insert {
     committed: Instant,
 }
 
-pub async fn turn(
-    arena: &Arena,
-    case: &Case,
-    contestant: Contestant,
-    span: Duration,
-) -> Result<Vec<Figure>> {
-    let outbox = Outbox::create(arena, case.workload).await?;
-    arena.clear(case.queue).await?;
-    let mut consumer = arena.consume().await?;
-    if !contestant.is_relay() {
-        let amqp = arena.rabbitmq.connect().await;
-        amqp.channel.confirm_select(Default::default()).await?;
-        let events = measure(
-            arena,
-            case.workload,
-            &mut consumer,
-            Some(&amqp.channel),
-            span,
-        )
-        .await?;
-        amqp.connection.close(200, "".into()).await?;
-        let figures = [
-            percentiles("Floor: the INSERT's commit", &events, |it, _| {
-                it.committed - it.sent
-            })?,
-            percentiles("Floor: a direct publish", &events, |it, at| {
-                at - it.committed
-            })?,
-            percentiles("Floor: one after the other", &events, |it, at| at - it.sent)?,
-        ];
-        return Ok(figures.concat());
+pub async fn measure(turn: &Turn<'_>) -> Result<Vec<Figure>> {
+    let outbox = Outbox::set_up(turn).await?;
+    let mut consumer = Destination::fresh(turn).await?.consume().await?;
+    if turn.contestant == Contestant::Publisher {
+        return floor(turn, &mut consumer).await;
     }
-    let running = Running::relay(arena, case, contestant);
-    let events = async {
-        tokio::try_join!(outbox.write(0..BURST), receive(&mut consumer, BURST))?;
-        measure(arena, case.workload, &mut consumer, None, span).await
+    let running = Running::relay(turn);
+    let figures = async {
+        let burst = turn.scaled(BURST);
+        tokio::try_join!(outbox.write(0..burst), consumer.receive(burst))?;
+        let load = match turn.case.kind {
+            Kind::Busy => Some(busy::start(turn.arena).await?),
+            _ => None,
+        };
+        let events = time_events(turn, &mut consumer, None).await?;
+        let row = turn.contestant.label();
+        let mut figures = percentiles(&row, &events, |it, at| at - it.sent)?;
+        if load.is_some() {
+            figures.extend(Figure::row(&row, busy::watch(turn, &running).await?));
+        }
+        figures.extend(Figure::row(&row, [(Metric::Memory, running.megabytes()?)]));
+        anyhow::Ok(figures)
     };
-    let events = events.await;
-    let events = events.with_context(|| format!("its log:\n{}", running.log()))?;
+    let figures = figures.await.with_context(|| running.log())?;
     running.stop().await?;
-    percentiles(contestant.label(), &events, |it, at| at - it.sent)
+    Ok(figures)
+}
+
+async fn floor(turn: &Turn<'_>, consumer: &mut Consumer) -> Result<Vec<Figure>> {
+    let amqp = turn.arena.rabbitmq.connect().await;
+    amqp.channel.confirm_select(Default::default()).await?;
+    let events = time_events(turn, consumer, Some(&amqp.channel)).await?;
+    amqp.connection.close(200, "".into()).await?;
+    let figures = [
+        percentiles("Floor: the INSERT's commit", &events, |it, _| {
+            it.committed - it.sent
+        })?,
+        percentiles("Floor: a direct publish", &events, |it, at| {
+            at - it.committed
+        })?,
+        percentiles("Floor: one after the other", &events, |it, at| at - it.sent)?,
+    ];
+    Ok(figures.concat())
 }
 
 /// Each insert that counts, with the time at which its event arrived.
-async fn measure(
-    arena: &Arena,
-    workload: Workload,
+async fn time_events(
+    turn: &Turn<'_>,
     consumer: &mut Consumer,
     direct: Option<&Channel>,
-    span: Duration,
 ) -> Result<Vec<(Insert, Instant)>> {
-    let count = WARM_UP + RATE * u32::try_from(span.as_secs())?;
+    let (first, rate) = (turn.scaled(BURST), rate(turn.case.kind));
+    let count = rate * (WARM_UP + u32::try_from(turn.span.as_secs())?);
     let (inserts, arrivals) = tokio::try_join!(
-        insert_paced(arena, workload, BURST..BURST + count, direct),
-        receive(consumer, count)
+        insert_paced(turn, first..first + count, direct),
+        consumer.receive(count)
     )?;
     let counted = inserts
         .into_iter()
-        .filter(|it| it.number >= BURST + WARM_UP);
+        .filter(|it| it.number >= first + rate * WARM_UP);
     let with_arrival = |insert: Insert| {
         let arrived = *arrivals.get(&insert.number).context("an event was lost")?;
         Ok((insert, arrived))
@@ -107,21 +112,21 @@ async fn measure(
 
 /// Inserts on a fixed schedule, whatever became of the earlier events.
 async fn insert_paced(
-    arena: &Arena,
-    workload: Workload,
+    turn: &Turn<'_>,
     numbers: Range<u32>,
     direct: Option<&Channel>,
 ) -> Result<Vec<Insert>> {
+    let (workload, rate) = (turn.case.workload, rate(turn.case.kind));
     let (began, payload) = (Instant::now(), workload.payload());
     let write = async |writer| {
-        let client = arena.postgres.connect(DATABASE).await;
+        let client = turn.arena.postgres.connect(DATABASE).await;
         let statement = client
             .prepare(&workload.insert("(values ($1::integer))"))
             .await?;
         let mut inserts = Vec::new();
         for number in (numbers.start + writer..numbers.end).step_by(WRITERS as usize) {
             let properties = workload.properties(number, UNIX_EPOCH.elapsed()?.as_secs());
-            let due = began + Duration::from_secs((number - numbers.start).into()) / RATE;
+            let due = began + Duration::from_secs((number - numbers.start).into()) / rate;
             sleep_until(due.into()).await;
             let sent = Instant::now();
             client.execute(&statement, &[&number.cast_signed()]).await?;
@@ -148,34 +153,8 @@ async fn insert_paced(
     Ok(inserts.into_iter().flatten().collect())
 }
 
-/// The times at which the next `count` events arrive, by their numbers.
-pub async fn receive(consumer: &mut Consumer, count: u32) -> Result<HashMap<u32, Instant>> {
-    let mut arrivals = HashMap::with_capacity(count as usize);
-    for _ in 0..count {
-        let message = timeout(PATIENCE, consumer.next()).await;
-        let arrived = Instant::now();
-        let message = message
-            .context("no event came")?
-            .context("the queue is gone")??;
-        let number = number_of(&message).context("a message has no event's id")?;
-        ensure!(
-            arrivals.insert(number, arrived).is_none(),
-            "event {number} came twice"
-        );
-    }
-    Ok(arrivals)
-}
-
-fn number_of(message: &Delivery) -> Option<u32> {
-    if let Some(id) = message.properties.message_id() {
-        return Workload::number(id.as_str());
-    }
-    let header = message.properties.headers().as_ref()?.inner().get("id")?;
-    Workload::number(str::from_utf8(header.as_long_string()?.as_bytes()).ok()?)
-}
-
 fn percentiles(
-    row: &'static str,
+    row: &str,
     events: &[(Insert, Instant)],
     delay: fn(&Insert, Instant) -> Duration,
 ) -> Result<Vec<Figure>> {

@@ -30,6 +30,15 @@ pub fn cpu_time(process: u32) -> Result<Duration> {
     Ok(clock.now()?.into())
 }
 
+/// The same with that of its children, whether they have ended or not.
+pub fn family_cpu_time(process: u32) -> Result<Duration> {
+    let parent = Process::new(process.cast_signed())?;
+    let (stat, children) = (parent.stat()?, parent.task_main_thread()?.children()?);
+    let ended = (stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64;
+    let running: Duration = children.into_iter().flat_map(cpu_time).sum();
+    Ok(cpu_time(process)? + running + Duration::from_secs_f64(ended))
+}
+
 /// The share of one core that a process uses during the next `span`.
 pub async fn cpu_share(process: u32, span: Duration) -> Result<f64> {
     let (began, before) = (Instant::now(), cpu_time(process)?);
@@ -39,7 +48,7 @@ pub async fn cpu_share(process: u32, span: Duration) -> Result<f64> {
 
 pub async fn wait_until_idle(process: u32) -> Result<()> {
     let began = Instant::now();
-    while cpu_share(process, Duration::from_millis(250)).await? > 0.05 {
+    while cpu_share(process, Duration::from_millis(200)).await? > 0.05 {
         ensure!(began.elapsed() < PATIENCE, "process {process} stays busy");
     }
     Ok(())

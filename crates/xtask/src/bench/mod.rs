@@ -4,21 +4,35 @@
 //! the same rows, in an order that reverses each round. Tables go to stdout, progress to stderr.
 
 mod arena;
+mod backlog;
+mod busy;
 mod cases;
+mod consumer;
 mod contestant;
 mod decoder;
+mod delay;
+mod destination;
 mod drain;
 mod latency;
 mod machine;
+mod metric;
 mod monitoring;
 mod outbox;
+mod plot;
 mod publisher;
 mod report;
+mod results;
+mod running;
+mod session;
 mod start;
+mod stream;
+mod turn;
+mod verify;
 mod workload;
 
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
@@ -27,36 +41,49 @@ use walrelay_tests::install::{POSTGRES, RABBITMQ};
 
 use crate::cargo;
 use arena::Arena;
-use cases::{CASES, Case, Kind};
-use contestant::Contestant;
-use drain::Backlog;
-use report::Report;
+use cases::Case;
+use contestant::{Contestant, Team};
+use results::Results;
+use session::Session;
+
+const SAVED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/bench.json");
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The cases to run [default: all]
     #[arg(value_name = "CASE", value_parser = case_names())]
     cases: Vec<String>,
-    /// Who takes part, separated by commas [default: by case]
+    /// Who takes part where a case has them, separated by commas [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
-    contestants: Vec<Contestant>,
-    /// Turns for each contestant [default: 3, and 1 for `large`]
+    contestants: Vec<Team>,
+    /// Turns for each contestant [default: 3 before `usual`, and 1 from there on]
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     rounds: Option<u32>,
-    /// The size of the backlog; `large` has four times as many, and `letters` twice as many
-    #[arg(long, default_value_t = 500_000, value_parser = value_parser!(u32).range(1..=100_000_000))]
-    events: u32,
+    /// Multiplies each number of events. Results are saved, in target/bench.json, only at 1
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = scale)]
+    scale: f64,
     /// How long a turn measures latency or idle CPU
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=3600))]
     seconds: u32,
     /// Use this walrelay instead of building one
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
+    /// Draw the saved results as an SVG and print their summary. Only cases that are named run first
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
 }
 
 fn case_names() -> PossibleValuesParser {
-    let names = CASES.iter();
-    PossibleValuesParser::new(names.map(|case| PossibleValue::new(case.name).help(case.title)))
+    PossibleValuesParser::new(cases::all().map(|it| PossibleValue::new(it.name).help(it.title)))
+}
+
+fn scale(text: &str) -> Result<f64> {
+    let factor = text.parse()?;
+    ensure!(
+        factor > 0.0 && factor <= 100.0,
+        "it must be above 0, and 100 at most"
+    );
+    Ok(factor)
 }
 
 impl Options {
@@ -65,19 +92,33 @@ impl Options {
         let is_chosen =
             |case: &&Case| self.cases.is_empty() || self.cases.iter().any(|it| it == case.name);
         let with_contestants = |case: &'static Case| {
-            let mut contestants = match &self.contestants[..] {
-                [] => case.contestants.to_vec(),
-                chosen => chosen.to_vec(),
-            };
-            contestants.retain(|contestant| case.kind.admits(*contestant));
+            let mut contestants = case.contestants.to_vec();
+            contestants
+                .retain(|it| self.contestants.is_empty() || self.contestants.contains(&it.team()));
             (!contestants.is_empty()).then_some((case, contestants))
         };
-        let chosen = CASES.iter().filter(is_chosen);
+        let chosen = cases::all().filter(is_chosen);
         chosen.filter_map(with_contestants).collect()
     }
 }
 
 pub async fn run(options: Options) -> Result<()> {
+    if options.plot.is_none() || !options.cases.is_empty() {
+        measure(&options).await?;
+    }
+    if let Some(file) = &options.plot {
+        let saved = Results::load(Path::new(SAVED))?;
+        println!(
+            "\n## Summary of the saved results\n{}",
+            report::summary(&saved)
+        );
+        fs::write(file, plot::draw(&saved)?)
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    Ok(())
+}
+
+async fn measure(options: &Options) -> Result<()> {
     let plan = options.plan();
     ensure!(
         !plan.is_empty(),
@@ -87,7 +128,7 @@ pub async fn run(options: Options) -> Result<()> {
     for server in [POSTGRES, RABBITMQ] {
         versions.push(format!("{} {}", server.name, server.chosen()?.version));
     }
-    if plan.iter().any(|it| it.1.contains(&Contestant::Debezium)) {
+    if plan.iter().flat_map(|it| &it.1).any(|it| it.is_debezium()) {
         let advice = "mend that, or leave Debezium out with --contestants";
         versions.push(walrelay_tests::peer::install().context(advice)?);
     }
@@ -97,69 +138,22 @@ pub async fn run(options: Options) -> Result<()> {
         .map_or_else(cargo::build_release, Ok)?;
     ensure!(binary.is_file(), "there is no {}", binary.display());
     let began = Instant::now();
-    let arena = Arena::start(binary).await;
-    versions.push(arena.relay_version().await);
+    let mut session = Session::new(Arena::start(binary).await?, options);
+    versions.push(session.arena.relay_version().await);
 
     println!("# Benchmark\n\n{}.", machine::describe()?);
     println!("{}.", versions.join(", "));
     println!("All on this machine, on loopback, with the servers' default durability.");
     println!("Each figure is the median of the rounds, with their range in brackets.");
-    let (mut report, mut backlog) = (Report::default(), None);
     for (case, contestants) in plan {
-        play(
-            &arena,
-            &options,
-            case,
-            contestants,
-            &mut backlog,
-            &mut report,
-        )
-        .await?;
-    }
-    eprintln!("Finished in {} s.", began.elapsed().as_secs());
-    Ok(())
-}
-
-/// `backlog` is what the outbox holds. It is kept from case to case, since writing one takes time.
-async fn play(
-    arena: &Arena,
-    options: &Options,
-    case: &'static Case,
-    mut contestants: Vec<Contestant>,
-    backlog: &mut Option<Backlog>,
-    report: &mut Report,
-) -> Result<()> {
-    let rounds = options.rounds.unwrap_or(case.rounds);
-    let span = Duration::from_secs(options.seconds.into());
-    let events = options.events * case.scale;
-    for round in 1..=rounds {
-        for &contestant in &contestants {
-            let (name, who) = (case.name, contestant.label());
-            eprintln!("{name}, round {round} of {rounds}: {who}");
-            let kept = backlog.take();
-            let figures = match case.kind {
-                Kind::Drain => {
-                    let written = Backlog::provide(arena, case.workload, events, kept).await?;
-                    drain::turn(arena, case, contestant, backlog.insert(written)).await
-                }
-                Kind::Latency => latency::turn(arena, case, contestant, span).await,
-                Kind::Letters => monitoring::turn(arena, case, events).await,
-                Kind::Start => start::turn(arena, case, contestant, span).await,
-            };
-            report.add(name, figures.with_context(|| format!("{who} in `{name}`"))?);
+        session.play(case, contestants).await;
+        if options.scale == 1.0 {
+            session.results.save(Path::new(SAVED))?;
         }
-        contestants.reverse();
     }
-    let load = match case.kind {
-        Kind::Drain => format!("{events} events, {}", case.workload),
-        Kind::Latency => format!("{} events/s for {span:?}, after a warm-up", latency::RATE),
-        Kind::Letters => format!("{events} dead letters of 10,000 keys"),
-        Kind::Start => format!("One event waits; then idle for {span:?}"),
-    };
-    println!("\n## {}\n\n{load}. Rounds: {rounds}.", case.title);
-    if !case.flags.is_empty() {
-        println!("walrelay runs with `{}`.", case.flags.join(" "));
-    }
-    print!("{}", report.tables(case));
+    println!("\n## Summary\n{}", report::summary(&session.results));
+    eprintln!("Finished in {} s.", began.elapsed().as_secs());
+    let failed = &session.failed;
+    ensure!(failed.is_empty(), "these failed: {}", failed.join("; "));
     Ok(())
 }

@@ -7,10 +7,11 @@ use tokio::time::sleep;
 use walrelay_tests::{Http, Invocation, Relay, Task, eventually};
 
 use super::arena::Arena;
-use super::cases::Case;
-use super::contestant::Contestant;
+use super::destination::Destination;
+use super::metric::Metric;
 use super::outbox::{DATABASE, Outbox};
-use super::report::{Figure, Metric};
+use super::results::Figure;
+use super::turn::Turn;
 
 /// Fifteen times as often as is usual.
 const SCRAPE_PERIOD: Duration = Duration::from_secs(1);
@@ -33,20 +34,21 @@ pub fn scraped(run: Invocation) -> (Relay, Task) {
 }
 
 /// Times `status` and the slowest page of the console, beside a running relay.
-pub async fn turn(arena: &Arena, case: &Case, letters: u32) -> Result<Vec<Figure>> {
-    Outbox::create(arena, case.workload).await?;
+pub async fn measure(turn: &Turn<'_>) -> Result<Vec<Figure>> {
+    let (arena, letters) = (turn.arena, turn.events());
+    Outbox::set_up(turn).await?;
     park(arena, letters).await?;
-    arena.clear(case.queue).await?;
+    Destination::fresh(turn).await?;
     let http = Http::claim();
     let flags = ["--listen", &http.address(), "--console-token", TOKEN];
-    let relay = arena.walrelay("run").args(&flags).spawn();
+    let relay = turn.walrelay("run").args(&flags).spawn();
     relay.wait_for("relaying").await;
     let counted =
         async || http.metric("walrelay_dead_letters", "unsendable").await == Some(letters.into());
     eventually("the relay counts the dead letters", counted).await;
 
     let began = Instant::now();
-    arena.walrelay("status").output().await.success();
+    turn.walrelay("status").output().await.success();
     let status = began.elapsed();
 
     let (cookie, mut slowest) = (http.log_in(TOKEN).await, Duration::ZERO);
@@ -77,7 +79,7 @@ pub async fn turn(arena: &Arena, case: &Case, letters: u32) -> Result<Vec<Figure
     relay.stop().await;
     let values = [(Metric::Status, status), (Metric::SlowestPage, slowest)];
     let values = values.map(|(metric, time)| (metric, time.as_secs_f64() * 1e3));
-    Ok(Figure::row(Contestant::Walrelay.label(), values))
+    Ok(Figure::row(&turn.contestant.label(), values))
 }
 
 /// Writes the letters directly. They have one reason, so the views of the others must find nothing among them.

@@ -39,12 +39,13 @@ impl Messages {
             let start = start.with_context(|| format!("the first message lacks {text}"))?;
             anyhow::Ok(start..start + text.len())
         };
-        let (id, key) = (place_of(Workload::id(0))?, place_of(workload.key(0))?);
+        let key_of = |number| workload.key(number).unwrap_or_default();
+        let (id, key) = (place_of(Workload::id(0))?, place_of(key_of(0))?);
         let stride = message.len();
         let mut bytes = Vec::with_capacity(stride * events as usize);
         for number in 0..events {
             message[id.clone()].copy_from_slice(Workload::id(number).as_bytes());
-            message[key.clone()].copy_from_slice(workload.key(number).as_bytes());
+            message[key.clone()].copy_from_slice(key_of(number).as_bytes());
             bytes.extend_from_slice(&message);
         }
         Ok(Self { bytes, stride })

@@ -1,63 +1,12 @@
-//! The figures of all turns, as Markdown tables.
+//! The results as Markdown tables.
 
 use std::collections::BTreeSet;
+use std::iter::once;
 
-use super::cases::Case;
+use super::cases::{self, Case, Kind};
 use super::contestant::Contestant;
-
-/// In the order of the columns.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Metric {
-    Median,
-    P99,
-    Rate,
-    WarmRate,
-    Cpu,
-    WarmCpu,
-    BrokerCpu,
-    Memory,
-    FirstEvent,
-    IdleCpu,
-    Status,
-    SlowestPage,
-}
-
-impl Metric {
-    fn heading(self) -> &'static str {
-        match self {
-            Self::Median => "Median, ms",
-            Self::P99 => "p99, ms",
-            Self::Rate => "Events/s",
-            Self::WarmRate => "Events/s, last half",
-            Self::Cpu => "CPU an event, µs",
-            Self::WarmCpu => "CPU an event, last half, µs",
-            Self::BrokerCpu => "Broker's CPU an event, µs",
-            Self::Memory => "Peak RSS, MB",
-            Self::FirstEvent => "Start to first event, ms",
-            Self::IdleCpu => "Idle CPU, % of a core",
-            Self::Status => "`status`, ms",
-            Self::SlowestPage => "Slowest console page, ms",
-        }
-    }
-
-    fn more_is_better(self) -> bool {
-        matches!(self, Self::Rate | Self::WarmRate)
-    }
-}
-
-#[derive(Clone)]
-pub struct Figure {
-    row: &'static str,
-    metric: Metric,
-    value: f64,
-}
-
-impl Figure {
-    pub fn row(row: &'static str, values: impl IntoIterator<Item = (Metric, f64)>) -> Vec<Self> {
-        let figure = |(metric, value)| Self { row, metric, value };
-        values.into_iter().map(figure).collect()
-    }
-}
+use super::metric::{Metric, rounded};
+use super::results::Results;
 
 /// Bounds on walrelay's median. With neither, it is only shown.
 pub struct Target {
@@ -99,128 +48,140 @@ impl Target {
         let verdict = if met { "met" } else { "**missed**" };
         format!("{sign} {}: {verdict}", rounded(bound))
     }
-}
-
-/// Figures, each with the name of its case.
-#[derive(Default)]
-pub struct Report(Vec<(&'static str, Figure)>);
-
-impl Report {
-    pub fn add(&mut self, case: &'static str, figures: Vec<Figure>) {
-        self.0.extend(figures.into_iter().map(|it| (case, it)));
-    }
-
-    pub fn tables(&self, case: &Case) -> String {
-        let headings = ["walrelay", "Measured", "Must", "Aim"].map(String::from);
-        let judged = case
-            .targets
-            .iter()
-            .filter_map(|it| self.judge(case.name, it));
-        self.figures_table(case.name) + &table(headings.into(), judged.collect())
-    }
-
-    fn figures(&self, case: &str) -> impl Iterator<Item = &Figure> {
-        let of_case = self.0.iter().filter(move |(name, _)| *name == case);
-        of_case.map(|(_, figure)| figure)
-    }
-
-    fn figures_table(&self, case: &str) -> String {
-        let metrics: BTreeSet<_> = self.figures(case).map(|it| it.metric).collect();
-        let mut seen = BTreeSet::new();
-        let rows = self
-            .figures(case)
-            .map(|it| it.row)
-            .filter(|it| seen.insert(*it));
-        let rows = rows.map(|row| {
-            let cell = |metric: &Metric| match self.spread(case, row, *metric) {
-                Some([low, median, high]) if low < high => {
-                    format!(
-                        "{} ({} to {})",
-                        rounded(median),
-                        rounded(low),
-                        rounded(high)
-                    )
-                }
-                Some([_, only, _]) => rounded(only),
-                None => String::new(),
-            };
-            [row.to_owned()]
-                .into_iter()
-                .chain(metrics.iter().map(cell))
-                .collect()
-        });
-        let headings = [""]
-            .into_iter()
-            .chain(metrics.iter().map(|it| it.heading()));
-        table(headings.map(String::from).collect(), rows.collect())
-    }
-
-    /// The lowest, the median and the highest of the rounds.
-    fn spread(&self, case: &str, row: &str, metric: Metric) -> Option<[f64; 3]> {
-        let figures = self
-            .figures(case)
-            .filter(|it| it.row == row && it.metric == metric);
-        let mut values: Vec<_> = figures.map(|it| it.value).collect();
-        values.sort_by(f64::total_cmp);
-        let last = values.len().checked_sub(1)?;
-        let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
-        Some([values[0], median, values[last]])
-    }
 
     /// `None` if one of the two sides did not run.
-    fn judge(&self, case: &str, target: &Target) -> Option<Vec<String>> {
-        let median =
-            |case, who: Contestant| Some(self.spread(case, who.label(), target.metric)?[1]);
-        let mut subject = Contestant::Walrelay;
-        let (divisor, basis) = match target.basis {
-            Basis::KeptBy(other) => {
-                subject = other;
-                (
-                    median(case, Contestant::Walrelay)?,
-                    format!(" of {} ÷ its own", other.label()),
-                )
-            }
-            Basis::Absolute => (1.0, String::new()),
-            Basis::Of(other) => (median(case, other)?, format!(" ÷ {}", other.label())),
+    fn judge(&self, results: &Results, case: &str) -> Option<Vec<String>> {
+        let median = |case, who: Contestant| results.median(case, &who.label(), self.metric);
+        let own = median(case, Contestant::Walrelay)?;
+        let (value, basis) = match self.basis {
+            Basis::Absolute => (own, String::new()),
+            Basis::Of(other) => (own / median(case, other)?, format!(" ÷ {}", other.label())),
+            Basis::KeptBy(other) => (
+                median(case, other)? / own,
+                format!(" of {} ÷ its own", other.label()),
+            ),
             Basis::InCase(other) => (
-                median(other, Contestant::Walrelay)?,
+                own / median(other, Contestant::Walrelay)?,
                 format!(" ÷ its own in `{other}`"),
             ),
         };
-        let value = median(case, subject)? / divisor;
         Some(vec![
-            format!("{}{basis}", target.metric.heading()),
+            format!("{}{basis}", self.metric.heading()),
             rounded(value),
-            target.verdict(value, target.must),
-            target.verdict(value, target.aim),
+            self.verdict(value, self.must),
+            self.verdict(value, self.aim),
         ])
     }
 }
 
-fn table(headings: Vec<String>, rows: Vec<Vec<String>>) -> String {
-    if rows.is_empty() {
-        return String::new();
-    }
-    let line = |cells: &Vec<String>| format!("| {} |\n", cells.join(" | "));
-    let rule = "|---".repeat(headings.len());
-    let rows: String = rows.iter().map(line).collect();
-    format!("\n{}{rule}|\n{rows}", line(&headings))
+/// All the figures of a case, and its targets.
+pub fn tables(results: &Results, case: &Case) -> String {
+    let metrics: BTreeSet<_> = results.of(case.name).map(|it| it.metric).collect();
+    let figures = |row: &str| {
+        let cell = |metric: &Metric| match results.spread(case.name, row, *metric) {
+            Some(spread @ [low, _, high]) if low < high => {
+                let [low, median, high] = spread.map(rounded);
+                format!("{median} ({low} to {high})")
+            }
+            Some([_, only, _]) => rounded(only),
+            None => String::new(),
+        };
+        once(row.to_owned())
+            .chain(metrics.iter().map(cell))
+            .collect()
+    };
+    let headings: Vec<_> = once("")
+        .chain(metrics.iter().map(|it| it.heading()))
+        .collect();
+    let judged = case
+        .targets
+        .iter()
+        .filter_map(|it| it.judge(results, case.name));
+    table(&headings, results.rows(case.name).into_iter().map(figures))
+        + &table(&["walrelay", "Measured", "Must", "Aim"], judged)
 }
 
-/// Three significant digits, or all those before the point.
-fn rounded(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
-    format!("{value:.decimals$}")
+/// A line for each way that walrelay ran in each case, beside Debezium.
+pub fn summary(results: &Results) -> String {
+    let headings = [
+        "Case",
+        "walrelay",
+        "Debezium",
+        "Times better (last half)",
+        "Relay, µs an event",
+        "Postgres, µs",
+        "Broker, µs",
+        "Relay, MB",
+    ];
+    let lines = cases::all().flat_map(|case| {
+        let rows = results.rows(case.name).into_iter();
+        rows.filter_map(move |row| summary_line(results, case, row))
+    });
+    table(&headings, lines)
+}
+
+fn summary_line(results: &Results, case: &Case, row: &str) -> Option<Vec<String>> {
+    let variant = row.strip_prefix(&Contestant::Walrelay.label())?;
+    let (chief, unit) = match case.kind {
+        Kind::Drain => (Metric::Rate, "/s"),
+        Kind::Latency | Kind::Busy => (Metric::Median, " ms"),
+        Kind::Start => (Metric::FirstEvent, " ms"),
+        Kind::Letters => (Metric::SlowestPage, " ms"),
+    };
+    let rival = case.contestants.iter().find(|it| it.is_debezium());
+    let rival = rival.filter(|_| case.contestants.iter().any(|it| it.label() == row));
+    let own = |metric| results.median(case.name, row, metric);
+    let other = |metric| results.median(case.name, &rival?.label(), metric);
+    let ratio = |metric: Metric| {
+        let ratio = own(metric)? / other(metric)?;
+        Some(rounded(if metric.more_is_better() {
+            ratio
+        } else {
+            ratio.recip()
+        }))
+    };
+    let with_unit = |value| rounded(value) + unit;
+    let note = if rival == Some(&Contestant::DebeziumAlone) {
+        ", no sink"
+    } else {
+        ""
+    };
+    let warm = ratio(Metric::WarmRate).map_or(String::new(), |it| format!(" ({it})"));
+    let cells = [
+        Some(format!("`{}`{variant}", case.name)),
+        own(chief).map(with_unit),
+        other(chief).map(|it| with_unit(it) + note),
+        ratio(chief).map(|it| it + &warm),
+    ];
+    let costs = [
+        Metric::Cpu,
+        Metric::PostgresCpu,
+        Metric::BrokerCpu,
+        Metric::Memory,
+    ];
+    let cells = cells
+        .into_iter()
+        .chain(costs.map(|it| own(it).map(rounded)));
+    Some(cells.map(Option::unwrap_or_default).collect())
+}
+
+fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let rows: String = rows.map(|it| format!("| {} |\n", it.join(" | "))).collect();
+    if rows.is_empty() {
+        return rows;
+    }
+    let rule = "|---".repeat(headings.len());
+    format!("\n| {} |\n{rule}|\n{rows}", headings.join(" | "))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::cases::CASES;
+    use crate::bench::results::Figure;
 
     #[test]
     fn targets_are_judged_on_medians_and_only_against_those_who_ran() {
-        let (case, mut report) = (&CASES[0], Report::default());
+        let (case, mut results) = (cases::all().next().unwrap(), Results::default());
         for (row, rate, cpu) in [
             ("walrelay", 900.0, 6.0),
             ("walrelay", 100.0, 6.0),
@@ -229,7 +190,7 @@ mod tests {
             ("Debezium", 250.0, 60.0),
         ] {
             let values = [(Metric::Rate, rate), (Metric::Cpu, cpu)];
-            report.add(case.name, Figure::row(row, values));
+            results.add(case.name, Figure::row(row, values));
         }
 
         let expected = "
@@ -243,6 +204,6 @@ mod tests {
 | Events/s ÷ Debezium | 1.80 | ≥ 1.60: met | ≥ 2.00: **missed** |
 | CPU an event, µs ÷ Debezium | 0.100 | ≤ 0.125: met | ≤ 0.0667: **missed** |
 ";
-        assert_eq!(report.tables(case), expected);
+        assert_eq!(tables(&results, case), expected);
     }
 }

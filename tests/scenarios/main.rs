@@ -6,6 +6,7 @@ mod configuration;
 mod database_faults;
 mod dead_letters;
 mod debezium;
+mod deployment;
 mod examples;
 mod failover;
 mod guards;

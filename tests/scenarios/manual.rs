@@ -1,8 +1,15 @@
-//! `completions` and `man`.
+//! The pages in docs/, `completions` and `man`.
+
+mod commands;
+mod links;
+mod pages;
+mod samples;
 
 use std::process::Command;
 
 use walrelay_tests::{Invocation, Scratch};
+
+pub use self::pages::{blocks, repository};
 
 async fn printed(arguments: &[&str]) -> String {
     let command = Invocation::new(arguments).env("WALRELAY_BROKER_URL", "amqp://a:hunter2@b");

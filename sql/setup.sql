@@ -6,6 +6,13 @@
 do $walrelay$
 declare
     relay_name constant text := 'walrelay';
+    -- `walrelay sql --shard 0/N` prints the rest of this file once for each shard.
+    family_name constant text := 'walrelay';
+    shard_index constant integer := '0';
+    shard_count constant integer := '1';
+    message_key_name constant text := null;
+    -- 'next' while `walrelay reshard` prepares the shards that will take over.
+    relay_turn constant text := 'now';
     publication_name constant text := 'walrelay';
     source_name constant text := 'wal';
     -- Whether to take over a slot and a publication that are there: 'no', 'if-present', or
@@ -18,15 +25,30 @@ declare
     published boolean;
     slot pg_replication_slots;
     adopts boolean;
+    present_count integer;
 begin
     perform pg_advisory_xact_lock(hashtext('walrelay'));
-    if not recovering and exists (select from walrelay.relay where name = relay_name) then
+    select shards into present_count from walrelay.relay where family = family_name and turn = 'now';
+    if relay_turn = 'now' and present_count <> shard_count then
+        raise 'relay % is set up for --shard I/%', family_name, present_count using errcode = 'WR002',
+            hint = 'Give that, or change the number with `walrelay reshard`.';
+    elsif not recovering and exists (select from walrelay.relay where name = relay_name) then
         return;
+    elsif shard_count > 1 and source_name = 'wal' and current_setting('server_version_num')::integer < 150000 then
+        raise 'shards need the row filters of Postgres 15 or later' using errcode = 'WR002',
+            hint = 'Upgrade Postgres, or leave out --shard.';
+    elsif shard_count > 1 and present_count is null and (adopt = 'publication'
+        or adopt = 'if-present' and exists (select from pg_replication_slots where slot_name = family_name)) then
+        raise 'shards cannot take over a slot or a publication' using errcode = 'WR002',
+            hint = 'Take it over without --shard, and then run `walrelay reshard`.';
+    elsif shard_count > 1 and relay_turn = 'now' then
+        -- A release that knows no shards would set up a relay that overlaps them.
+        update walrelay.schema_version set readable_from = 2 where version = 2;
     end if;
     published := source_name = 'wal' and exists (select from pg_publication where pubname = publication_name);
     adopts := published and coalesce((select adopted_publication from walrelay.relay where name = relay_name), true);
     select * into slot from pg_replication_slots where slot_name = relay_name and source_name = 'wal' and not recovering;
-    if adopt = 'no' and not recovering and (published or found) then
+    if not recovering and ((adopt = 'no' or shard_count > 1) and (published or found) or relay_turn = 'next' and found) then
         raise 'a publication or slot named % exists, but no relay of this database made it',
             case when found then relay_name else publication_name end using errcode = 'WR002',
             hint = 'Choose another --name, take it over with --adopt if-present, or drop it if nothing uses it.';
@@ -34,7 +56,7 @@ begin
         or slot.temporary or slot.two_phase) then
         raise 'slot % is not a plain pgoutput slot of this database, so it cannot be taken over', relay_name
             using errcode = 'WR002', hint = 'Choose another --name, and let the old reader drain its slot.';
-    elsif source_name = 'wal' and not published and (found or adopt = 'publication') then
+    elsif source_name = 'wal' and not published and (found or adopt = 'publication' and shard_count = 1) then
         -- A publication that is younger than its slot would not cover what the slot holds.
         raise 'there is no publication % to take over', publication_name
             using errcode = 'WR002', hint = 'Name the right one with --publication.';
@@ -50,10 +72,11 @@ begin
         end loop;
     end if;
 
-    insert into walrelay.relay (name, source, publication, system_id,
+    insert into walrelay.relay (name, shard, shards, turn, message_key, source, publication, system_id,
         adopted_slot, awaits_handover, done_until,
         adopted_publication, publication_oid, publication_version, publication_members)
-    select relay_name, source_name, publication_name, system_identifier,
+    select relay_name, shard_index, shard_count, relay_turn, message_key_name,
+        source_name, publication_name, system_identifier,
         -- Nothing tells how old the events in an adopted slot are.
         taken, taken, case when taken then '2000-01-01Z' else now() end,
         adopts, oid, version, case when adopts then '{}' else members end
@@ -82,6 +105,11 @@ declare
     status_name constant text := null;
     -- Unless this is given, the column must hold only the usual words.
     pending_status constant text := null;
+    -- Without a status, the first of these columns that is there tells whether a row was sent.
+    sent_at_names constant text[] := '{}';
+    -- For shards.
+    key_names constant text[] := '{}';
+    id_name constant text := 'id';
 
     outbox_table constant regclass := outbox_name::regclass;
     names constant text[] := array(select attname from pg_attribute where attrelid = outbox_table);
@@ -91,10 +119,12 @@ declare
     owner walrelay.relay;
     skips boolean;
     covered record;
+    registered walrelay.outbox;
+    share text;
 begin
     perform pg_advisory_xact_lock(hashtext('walrelay'));
     select * into strict owner from walrelay.relay where name = relay_name;
-    skips := existing = 'skip' or existing = 'send-unless-adopted' and owner.adopted_slot and owner.phase = 'new';
+    skips := existing = 'skip' or owner.turn = 'next' or existing = 'send-unless-adopted' and owner.adopted_slot and owner.phase = 'new';
     if recovering then
         update walrelay.outbox set name = outbox_name, table_oid = outbox_table, ready = false, backfill = true,
             former_table_oids = array_remove(former_table_oids || table_oid, outbox_table::oid), status_column = status
@@ -117,7 +147,7 @@ begin
                 raise 'rows of % have the status %', outbox_table, left(sample, 200) using errcode = 'WR002',
                     hint = 'Name your words with --pending-status, --sent-status and --failed-status.';
             end if;
-        elsif status is null and existing = 'ask' then
+        elsif status is null and existing = 'ask' and walrelay.column_named(outbox_table, sent_at_names) is null then
             execute format('select 1 from %s limit 1', outbox_table) into sample;
             if sample is not null then
                 raise '% has rows already', outbox_table using errcode = 'WR002',
@@ -130,6 +160,27 @@ begin
             array(select relid from pg_partition_tree(outbox_table) where level > 0 and owner.adopted_slot));
     end if;
 
+    if owner.shards > 1 then
+        if (select count(walrelay.column_named(outbox_table, array[name])) from unnest(key_names) name) > 1 then
+            raise '% has more than one column that could be the key', outbox_table
+                using errcode = 'WR002', hint = 'Name it with --key-column.';
+        end if;
+        update walrelay.outbox set key_column = walrelay.column_named(outbox_table, key_names),
+            id_column = walrelay.column_named(outbox_table, array[id_name])
+        where relay = relay_name and table_oid = outbox_table returning * into registered;
+        if registered.id_column is null then
+            raise '% has no column %', outbox_table, id_name using errcode = 'WR002', hint = 'Name one with --id-column.';
+        end if;
+        -- A slot that a recovery keeps may hold rows that no filter has seen.
+        select walrelay.shard_filter(outbox_table, array[registered.key_column, registered.id_column], owner.shard, owner.shards)
+        into share where not registered.relay_picks;
+        if share is null and owner.source = 'wal' and not walrelay.relay_can_pick() then
+            raise 'no row filter can read the key or the id of %', outbox_table using errcode = 'WR002',
+                hint = 'Outside UTF8, shards need text, uuid or number columns with a built-in collation.';
+        end if;
+        update walrelay.outbox set relay_picks = share is null where id = registered.id;
+    end if;
+
     if owner.adopted_publication then
         select * into covered from walrelay.coverage(owner.publication_oid, outbox_table);
         if covered.gap is not null then
@@ -138,7 +189,7 @@ begin
         end if;
         update walrelay.relay set publication_members = publication_members || covered.entries where name = relay_name;
     elsif owner.source = 'wal' then
-        execute format('alter publication %I add table only %s', owner.publication, outbox_table);
+        execute format('alter publication %I add table only %s %s', owner.publication, outbox_table, 'where (' || share || ')');
         update walrelay.relay set publication_members = publication_members || (
             select oid from pg_publication_rel where prpubid = publication_oid and prrelid = outbox_table)
         where name = relay_name;

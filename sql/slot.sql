@@ -47,11 +47,14 @@ declare
     id_name constant text := 'id';
     created_name constant text := 'created_at';
     pending_status constant text := 'pending';
+    -- Without a status, the first of these columns that is there tells whether a row was sent.
+    sent_at_names constant text[] := '{}';
     -- Which rows are events, in SQL.
     condition constant text := 'true';
 
     registered walrelay.outbox;
-    columns jsonb;
+    owner walrelay.relay;
+    wanted text;
     writers text[];
 begin
     perform pg_advisory_xact_lock(hashtext('walrelay'));
@@ -61,7 +64,8 @@ begin
     end if;
 
     -- A polling relay finds its rows by itself.
-    if registered.backfill and (select source from walrelay.relay where name = relay_name) = 'wal' then
+    select * into strict owner from walrelay.relay where name = relay_name;
+    if registered.backfill and owner.source = 'wal' then
         -- A commit that the stream lacks may not be visible yet. Its lock outlasts that moment.
         loop
             select array_agg(virtualtransaction) into writers from pg_locks
@@ -72,10 +76,14 @@ begin
             perform pg_sleep(0.01);
         end loop;
 
-        select jsonb_object_agg(spelling, attname order by spelling = attname) into columns
-        from pg_attribute, unnest(array[lower(attname), attname]) spelling where attrelid = registered.table_oid;
-        if walrelay.enqueue(registered.id, coalesce(columns ->> id_name, id_name), columns ->> created_name, condition
-            || coalesce(' and ' || quote_ident(registered.status_column) || ' = ' || quote_literal(pending_status), '')) > 0
+        wanted := concat_ws(' and ', condition,
+            coalesce(quote_ident(registered.status_column) || ' = ' || quote_literal(pending_status),
+                quote_ident(walrelay.column_named(registered.table_oid, sent_at_names)) || ' is null'),
+            case when owner.shards > 1 then format('walrelay.shard_of(%s, %s, %s) = %s',
+                coalesce(quote_ident(registered.key_column), 'null::text'), quote_ident(registered.id_column),
+                owner.shards, owner.shard) end);
+        if walrelay.enqueue(registered.id, coalesce(walrelay.column_named(registered.table_oid, array[id_name]), id_name),
+            walrelay.column_named(registered.table_oid, array[created_name]), wanted) > 0
         then
             update walrelay.relay set overlap_until = pg_current_wal_insert_lsn() where name = relay_name;
         end if;

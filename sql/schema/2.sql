@@ -92,6 +92,86 @@ begin
     end
     $enqueue$;
 
+    alter table walrelay.relay
+        add shard integer not null default 0,
+        add shards integer not null default 1,
+        -- The --name that the shards have in common.
+        add family text generated always as (
+            case shards when 1 then name else regexp_replace(name, '_[0-9]+_of_[0-9]+$', '') end) stored,
+        -- While the number of shards changes a family has two sets. Only one of them ever runs.
+        add turn text not null default 'now' check (turn in ('past', 'now', 'next')),
+        -- What commits from here on is the next set's.
+        add ends_at pg_lsn,
+        -- The --key-column by which shards divide logical messages.
+        add message_key text;
+    alter table walrelay.outbox
+        -- The columns by which shards divide the rows.
+        add key_column text,
+        add id_column text,
+        -- No row filter can read those, so the slot brings every row and the relay picks its own.
+        add relay_picks boolean not null default false;
+
+    -- The column with the earliest of these names, in any case.
+    create or replace function walrelay.column_named(outbox oid, names text[]) returns text
+    language sql stable as $column$
+        select attname::text from pg_attribute, unnest(names) with ordinality wanted (name, rank)
+        where attrelid = outbox and attnum > 0 and lower(attname) = lower(name) order by rank, attname <> name, attnum limit 1
+    $column$;
+
+    -- A row's shard, by the text of its key or else of its id. A dead letter keeps 512 characters of each.
+    create or replace function walrelay.shard_of(key anyelement, id anycompatible, shards integer) returns integer
+    language sql stable as $shard$
+        select (hashtext(left(case when num_nulls(key) = 0 then format('%s', key) collate "C"
+            else format('%s', id) collate "C" end, 512)) & 2147483647) % shards
+    $shard$;
+
+    -- The same in the words that a row filter allows, or NULL if the columns' types or collations have none.
+    create or replace function walrelay.shard_filter(outbox oid, columns text[], shard integer, shards integer)
+    returns text language sql stable as $filter$
+        select format($$(hashtext(left(coalesce(%s, ''), 512)) & 2147483647) %% %s = %s$$,
+            string_agg(format('textin(%s(%I))', typoutput, attname), ', ' order by rank), shards, shard)
+        from unnest(columns) with ordinality wanted (name, rank)
+            join pg_attribute on (attrelid, attname) = (outbox, name) join pg_type on pg_type.oid = atttypid
+        -- What users define has an OID from 16384 up.
+        having bool_and(attcollation < 16384
+            and atttypid = any ('{text, varchar, bpchar, uuid, int2, int4, int8, numeric}'::regtype[]))
+    $filter$;
+
+    -- Whether the relay's own hash is this server's: that takes the same encoding and byte order.
+    create or replace function walrelay.relay_can_pick() returns boolean language sql stable as $pick$
+        select getdatabaseencoding() = 'UTF8' and hashtext('walrelay') = -483742906
+    $pick$;
+
+    -- How a publication covers one table. `entries` change whenever the table leaves it, even for a
+    -- moment. `gaps` says what it leaves out now, and `gap` is the first as a sentence. It takes no lock.
+    -- `check` runs the body by itself where there is no schema yet.
+    drop function walrelay.coverage;
+    create function walrelay.coverage(publication oid, outbox oid, out entries oid[], out gap text, out gaps text[])
+    language sql stable as $coverage$
+        select listed.entries, 'publication ' || pubname || ' ' || gaps[1], gaps
+        from pg_publication p cross join pg_class c
+            left join pg_publication_rel r on (prpubid, prrelid) = (p.oid, c.oid),
+            lateral (select array(
+                -- By pg_depend, since the catalog of published schemas came with Postgres 15.
+                select entry from pg_depend member join pg_depend target using (classid, objid),
+                    lateral (select member.objid union all
+                        select xmin::text::oid from pg_depend where target.refclassid = 'pg_namespace'::regclass
+                            and (classid, objid, refclassid) = ('pg_class'::regclass, c.oid, target.refclassid)) e (entry)
+                where (member.refclassid, member.refobjid) = ('pg_publication'::regclass, p.oid)
+                    and (target.refclassid, target.refobjid)
+                        in (('pg_class'::regclass, c.oid), ('pg_namespace'::regclass, relnamespace))
+            )) listed (entries),
+            lateral (select array(select format(phrase, c.oid::regclass) from (values
+                (not pubinsert, 'does not publish the inserts of %s'),
+                (not puballtables and listed.entries = '{}', 'does not list %s'),
+                (to_jsonb(r) ->> 'prqual' is not null, 'filters the rows of %s'),
+                (to_jsonb(r) ->> 'prattrs' is not null, 'lists the columns of %s'),
+                (relkind = 'p' and not pubviaroot, 'needs publish_via_partition_root = true for %s'),
+                (relispartition and pubviaroot, 'may publish %s under the name of its parent')
+            ) gaps (found, phrase) where found)) judged (gaps)
+        where p.oid = $1 and c.oid = $2
+    $coverage$;
+
     insert into walrelay.schema_version values (2, 1);
 end
 $walrelay$;

@@ -21,6 +21,7 @@ mod recipes;
 mod recover;
 mod restarts;
 mod setting_up;
+mod shards;
 mod standby;
 mod steps;
 mod streams;

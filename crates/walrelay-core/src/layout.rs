@@ -95,7 +95,7 @@ impl Role {
         Self::NotBefore,
     ];
 
-    pub(crate) fn usual_names(self, layout: Layout) -> &'static [&'static str] {
+    pub fn usual_names(self, layout: Layout) -> &'static [&'static str] {
         match (self, layout) {
             (Self::Id, _) => &["id"],
             (Self::Payload, _) => &["payload"],

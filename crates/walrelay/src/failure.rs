@@ -10,6 +10,7 @@ use walrelay_postgres::tokio_postgres::error::SqlState;
 use crate::printable::printable;
 
 // SQLSTATEs, by their names in Postgres's manual.
+pub const DEADLOCK_DETECTED: &str = "40P01";
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
 pub const LOCK_NOT_AVAILABLE: &str = "55P03";
 pub const OBJECT_IN_USE: &str = "55006";
@@ -52,6 +53,10 @@ pub enum Damage {
     PublicationChanged(String),
     #[error("table {0} was replaced, or is not the table that this relay was set up for")]
     TableReplaced(String),
+    #[error(
+        "the shards divide table {0} by a key or id column that it no longer has, or that the settings do not name"
+    )]
+    ShareChanged(String),
     #[error("the stored position belongs to another cluster")]
     OtherCluster,
     #[error("the server's history has forked: it lacks commits whose events the relay has read")]

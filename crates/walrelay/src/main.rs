@@ -53,6 +53,7 @@ async fn execute(Cli { command, options }: Cli) -> Result<()> {
         Command::Replay(args) => commands::replay(&options, &args).await,
         Command::Recover(args) => commands::recover(&options, &args).await,
         Command::Translate(args) => commands::translate(&options, &args),
+        Command::Reshard(args) => commands::reshard(&options, &args).await,
         Command::Remove(args) => commands::remove(&options, &args).await,
         Command::Completions { shell } => commands::completions(shell),
         Command::Man => commands::man(),

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use walrelay_core::Role;
+use walrelay_core::{Layout, Role, Shard};
 
-use crate::config::{AfterConfirm, Options, OutboxOptions, word};
+use crate::config::{AfterConfirm, DatabaseOptions, Options, OutboxOptions, word};
 use crate::sql_text::{self, literal};
-use crate::store::Table;
+use crate::store::{Table, heeds_sent_at};
 
 const FOR_EACH_TABLE: &str = "-- For each outbox table:\n";
 /// The line with which psql reads another file.
@@ -24,25 +24,41 @@ pub const SCHEMA: &str = concat!(
 type Constants = HashMap<&'static str, String>;
 
 pub struct Scripts {
+    /// Those that all shards have in common.
     relay: Constants,
+    shards: Vec<Constants>,
     tables: Vec<Constants>,
 }
 
 impl Scripts {
-    pub fn new(options: &Options) -> Self {
-        let relay = [
-            ("relay_name", options.database.name.clone()),
-            (
-                "publication_name",
-                options.database.publication().to_owned(),
-            ),
+    /// A set of shards is set up as a whole, so that no share can be forgotten.
+    pub fn for_all_shards(options: &Options) -> Self {
+        Self::new(options, options.database.all_shards())
+    }
+
+    pub fn for_shard(options: &Options, shard: Shard) -> Self {
+        Self::new(options, [options.database.of(shard)].into_iter())
+    }
+
+    fn new(options: &Options, shards: impl Iterator<Item = DatabaseOptions>) -> Self {
+        let mut relay = Constants::from([
+            ("family_name", options.database.family.name.clone()),
             ("adopt", word(&options.database.adopt)),
             ("source_name", word(&options.database.source)),
-        ];
+        ]);
+        let message_key = options.outbox.columns.key_column.clone();
+        relay.extend(message_key.map(|column| ("message_key_name", column)));
         Self {
-            relay: relay.into(),
+            relay,
+            shards: shards.map(shard_constants).collect(),
             tables: options.outboxes.iter().map(table_constants).collect(),
         }
+    }
+
+    /// Sets up shards that wait for `reshard` to give them their turn.
+    pub fn succeeding(mut self) -> Self {
+        self.relay.insert("relay_turn", "next".into());
+        self
     }
 
     pub fn granting_to(mut self, role: &str) -> Self {
@@ -67,16 +83,14 @@ impl Scripts {
                         .unwrap_or_default(),
                 );
             }
-            let mut condition = table.passes_filter();
-            // The scripts know a status column, but not a sent-at column that stands in for one.
-            if let Some(pending) = table
-                .is_pending()
-                .filter(|_| table.column(Role::Status).is_none())
-            {
-                condition = format!("{condition} and {pending}");
-                constants.entry("existing").or_insert("send".into());
-            }
-            constants.insert("condition", condition);
+            let key = table
+                .mapping
+                .column(Role::Key)
+                .map(|column| column.name.as_str());
+            constants.extend([
+                ("key_names", sql_text::array(key.as_slice())),
+                ("condition", sql_text::filter(table.mapping.conditions())),
+            ]);
         }
         self
     }
@@ -85,7 +99,11 @@ impl Scripts {
     pub fn recovering(mut self, conditions: Vec<String>) -> Self {
         self.relay.insert("recovering", true.to_string());
         for (constants, condition) in self.tables.iter_mut().zip(conditions) {
-            constants.extend([("condition", condition), ("status_name", String::new())]);
+            constants.extend([
+                ("condition", condition),
+                ("status_name", String::new()),
+                ("sent_at_names", sql_text::array(&[])),
+            ]);
         }
         self
     }
@@ -100,51 +118,62 @@ impl Scripts {
     }
 
     pub fn outbox(&self) -> String {
-        self.render(include_str!("../sql/outbox.sql"))
+        self.render(include_str!("../sql/outbox.sql"), &Constants::new())
     }
 
     pub fn setup(&self) -> String {
-        SCHEMA.to_owned() + &self.render(include_str!("../sql/setup.sql"))
+        SCHEMA.to_owned()
+            + &self
+                .for_each_shard(include_str!("../sql/setup.sql"))
+                .join("\n")
     }
 
     pub fn grants(&self) -> String {
-        self.render(include_str!("../sql/grants.sql"))
+        self.render(include_str!("../sql/grants.sql"), &Constants::new())
     }
 
-    pub fn slot(&self) -> String {
-        self.render(include_str!("../sql/slot.sql"))
+    /// Each needs a transaction of its own.
+    pub fn slots(&self) -> Vec<String> {
+        self.for_each_shard(include_str!("../sql/slot.sql"))
     }
 
     pub fn remove(&self) -> String {
-        self.render(include_str!("../sql/remove.sql"))
+        self.for_each_shard(include_str!("../sql/remove.sql"))
+            .concat()
     }
 
-    fn render(&self, script: &str) -> String {
+    fn for_each_shard(&self, script: &str) -> Vec<String> {
+        let shards = self.shards.iter();
+        shards.map(|shard| self.render(script, shard)).collect()
+    }
+
+    fn render(&self, script: &str, shard: &Constants) -> String {
+        let of_relay = |name: &str| shard.get(name).or(self.relay.get(name)).cloned();
         let (once, each) = script.split_at(script.find(FOR_EACH_TABLE).unwrap_or(script.len()));
         let for_table = |table: &Constants| {
             fill(each, |name| {
-                table.get(name).or(self.relay.get(name)).cloned()
+                table.get(name).cloned().or_else(|| of_relay(name))
             })
         };
-        fill(once, |name| self.relay.get(name).cloned())
-            + &self.tables.iter().map(for_table).collect::<String>()
+        fill(once, of_relay) + &self.tables.iter().map(for_table).collect::<String>()
     }
+}
+
+fn shard_constants(database: DatabaseOptions) -> Constants {
+    Constants::from([
+        ("publication_name", database.publication().to_owned()),
+        ("shard_index", database.shard.index.to_string()),
+        ("shard_count", database.shard.count.to_string()),
+        ("relay_name", database.name),
+    ])
 }
 
 fn table_constants(outbox: &OutboxOptions) -> Constants {
     let deletes = outbox.after_confirm == Some(AfterConfirm::Delete) || outbox.retain.is_some();
-    let mut condition = sql_text::filter(outbox.filter.iter().cloned());
-    if let (Some(sent_at), None, Some(AfterConfirm::Mark | AfterConfirm::Delete)) = (
-        &outbox.columns.sent_at_column,
-        &outbox.columns.status_column,
-        outbox.after_confirm,
-    ) && !sent_at.is_empty()
-    {
-        condition = format!(
-            "{condition} and t.{} is null",
-            sql_text::identifier(sent_at)
-        );
-    }
+    let names = |role: Role, chosen: &Option<String>| match chosen {
+        Some(name) => sql_text::array(&[name]),
+        None => sql_text::array(role.usual_names(Layout::Custom)),
+    };
     let given = [
         ("outbox_name", Some(outbox.table.clone())),
         ("existing", outbox.existing.as_ref().map(word)),
@@ -152,7 +181,18 @@ fn table_constants(outbox: &OutboxOptions) -> Constants {
         ("id_name", outbox.columns.id_column.clone()),
         ("created_name", outbox.columns.created_column.clone()),
         ("status_name", outbox.columns.status_column.clone()),
-        ("condition", Some(condition)),
+        (
+            "key_names",
+            Some(names(Role::Key, &outbox.columns.key_column)),
+        ),
+        (
+            "sent_at_names",
+            heeds_sent_at(outbox).then(|| names(Role::SentAt, &outbox.columns.sent_at_column)),
+        ),
+        (
+            "condition",
+            Some(sql_text::filter(outbox.filter.iter().cloned())),
+        ),
         (
             "marks",
             outbox

@@ -23,7 +23,7 @@ pub async fn set_up_at_start(options: &Options, deadline: Duration) -> Result<()
         // With no deadline, since the slot waits for open transactions.
         let store = Store::connect(database, None).await?;
         let scripts = create_schema(&store, options, false).await?;
-        create_slot(&store, database, &scripts).await?;
+        create_slots(&store, database, &scripts).await?;
         let State {
             adopted_slot,
             adopted_publication,
@@ -71,16 +71,19 @@ pub fn may_create_tables(options: &Options) -> bool {
 pub async fn create_schema(store: &Store, options: &Options, with_tables: bool) -> Result<Scripts> {
     store.script("begin").await?;
     if with_tables {
-        store.script(&Scripts::new(options).outbox()).await?;
+        store
+            .script(&Scripts::for_all_shards(options).outbox())
+            .await?;
     }
-    let scripts = Scripts::new(options).with_columns(&store.checked_tables(options).await?);
+    let scripts =
+        Scripts::for_all_shards(options).with_columns(&store.checked_tables(options).await?);
     store.script(&scripts.setup()).await?;
     store.script("commit").await?;
     Ok(scripts)
 }
 
 pub fn print_sql(options: &Options, args: &SqlArgs) -> Result<()> {
-    let scripts = Scripts::new(options);
+    let scripts = Scripts::for_all_shards(options);
     let mut parts = Vec::new();
     if args.part != Some(SqlPart::Slot) {
         parts.extend(may_create_tables(options).then(|| scripts.outbox()));
@@ -88,17 +91,17 @@ pub fn print_sql(options: &Options, args: &SqlArgs) -> Result<()> {
         parts.extend(
             args.grant_to
                 .as_ref()
-                .map(|role| Scripts::new(options).granting_to(role).grants()),
+                .map(|role| Scripts::for_all_shards(options).granting_to(role).grants()),
         );
     }
     if args.part != Some(SqlPart::Setup) {
-        parts.push(scripts.slot());
+        parts.extend(scripts.slots());
     }
     Ok(write!(stdout(), "{}", parts.join("\n"))?)
 }
 
 /// Waits for open transactions as long as they last, and names them meanwhile.
-pub async fn create_slot(
+pub async fn create_slots(
     store: &Store,
     options: &DatabaseOptions,
     scripts: &Scripts,
@@ -124,6 +127,11 @@ pub async fn create_slot(
         let _: Result<()> = report_blockers.await;
         std::future::pending().await
     };
-    let script = scripts.slot();
-    tokio::select! { created = store.script(&script) => created, never = watch => never }
+    let create = async {
+        for script in scripts.slots() {
+            store.script(&script).await?;
+        }
+        Ok(())
+    };
+    tokio::select! { created = create => created, never = watch => never }
 }

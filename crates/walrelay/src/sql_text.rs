@@ -26,6 +26,15 @@ pub fn literals(texts: &[String]) -> String {
         .join(", ")
 }
 
+/// The text of a `text[]`.
+pub fn array(items: &[&str]) -> String {
+    let quoted = |item: &&str| format!("\"{}\"", item.replace('\\', r"\\").replace('"', "\\\""));
+    format!(
+        "{{{}}}",
+        items.iter().map(quoted).collect::<Vec<_>>().join(",")
+    )
+}
+
 pub fn identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }

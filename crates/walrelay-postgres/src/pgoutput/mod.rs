@@ -51,6 +51,7 @@ pub enum Message<'a> {
     /// One that is sent even if its transaction rolls back, and outside of it.
     NonTransactional {
         prefix: Cow<'a, str>,
+        end_lsn: Lsn,
     },
     /// An update, delete, truncate or origin, or the stream abort that Postgres 18 can send
     /// although nothing was streamed.
@@ -119,10 +120,10 @@ pub fn decode(bytes: &[u8]) -> Result<Message<'_>, DecodeError> {
             name: reader.string()?.into(),
         },
         b'M' => {
-            let (flags, _end_lsn) = (reader.u8()?, reader.lsn()?);
+            let (flags, end_lsn) = (reader.u8()?, reader.lsn()?);
             let (prefix, content) = (reader.string()?, reader.counted()?);
             match flags & TRANSACTIONAL {
-                0 => Message::NonTransactional { prefix },
+                0 => Message::NonTransactional { prefix, end_lsn },
                 _ => Message::Logical { prefix, content },
             }
         }

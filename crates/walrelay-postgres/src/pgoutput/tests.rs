@@ -88,8 +88,11 @@ fn a_logical_message_has_its_prefix_and_any_bytes_but_only_if_it_is_transactiona
     let (prefix, content) = ("events".into(), b"\xff\0x");
     assert_eq!(decode(LOGICAL), Ok(Message::Logical { prefix, content }));
     let immediate = [b"M\0", &LOGICAL[2..]].concat();
-    let prefix = "events".into();
-    assert_eq!(decode(&immediate), Ok(Message::NonTransactional { prefix }));
+    let (prefix, end_lsn) = ("events".into(), Lsn(0x20));
+    assert_eq!(
+        decode(&immediate),
+        Ok(Message::NonTransactional { prefix, end_lsn })
+    );
 }
 
 #[test]
@@ -118,8 +121,8 @@ fn an_announced_length_or_count_is_not_believed() {
 
 #[test]
 fn only_the_harmless_tags_are_ignored() {
-    for tag in (0..=u8::MAX).filter(|tag| !b"BCRYI".contains(tag)) {
-        let expected = match b"UDTOMA".contains(&tag) {
+    for tag in (0..=u8::MAX).filter(|tag| !b"BCRYIM".contains(tag)) {
+        let expected = match b"UDTOA".contains(&tag) {
             true => Ok(Message::Ignored),
             false => Err(DecodeError::UnknownTag(tag)),
         };

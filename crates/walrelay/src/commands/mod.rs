@@ -8,6 +8,7 @@ mod preview;
 mod recover;
 mod remove;
 mod replay;
+mod reshard;
 mod status;
 mod translate;
 
@@ -19,5 +20,6 @@ pub use preview::preview;
 pub use recover::recover;
 pub use remove::remove;
 pub use replay::replay;
+pub use reshard::reshard;
 pub use status::status;
 pub use translate::translate;

@@ -9,7 +9,7 @@ use super::remove::ensure_stopped;
 use crate::config::{AfterConfirm, Options, RecoverArgs, Source};
 use crate::failure::{Damage, Failure, Result};
 use crate::scripts::Scripts;
-use crate::set_up::create_slot;
+use crate::set_up::create_slots;
 use crate::store::{Store, Table};
 
 /// A row is created before its transaction commits, and perhaps by another clock.
@@ -44,12 +44,17 @@ pub async fn recover(options: &Options, args: &RecoverArgs) -> Result<()> {
     }
     let drops_adopted = state.adopted_slot && inspection.has_slot && !keep_slot;
 
+    // With other columns this shard gets rows that were another's, and that one may be further behind.
+    let done_until = match store.changed_share(options).await? {
+        Some(_) => store.all_done_until().await?,
+        None => state.done_until,
+    };
     let mut conditions = vec!["false".to_owned(); tables.len()];
     if resends {
         writeln!(
             out,
             "Every event committed until {} was delivered or parked.",
-            format_rfc3339_seconds(state.done_until)
+            format_rfc3339_seconds(done_until)
         )?;
         writeln!(
             out,
@@ -61,7 +66,7 @@ pub async fn recover(options: &Options, args: &RecoverArgs) -> Result<()> {
             }
         )?;
         for (table, condition) in tables.iter().zip(&mut conditions) {
-            *condition = plan_resend(&store, table, args.since, state.done_until).await?;
+            *condition = plan_resend(&store, table, args.since, done_until).await?;
         }
     }
     let mut dropped = inspection.left_out;
@@ -101,14 +106,19 @@ pub async fn recover(options: &Options, args: &RecoverArgs) -> Result<()> {
     }
 
     ensure_stopped(&store).await?;
-    let scripts = Scripts::new(options)
+    let scripts = Scripts::for_shard(options, options.database.shard)
         .with_columns(&tables)
         .recovering(conditions);
-    store.begin_recovery(keep_slot, args.since).await?;
+    store
+        .begin_recovery(
+            keep_slot,
+            args.since.map_or(done_until, |since| since.min(done_until)),
+        )
+        .await?;
     store.detach_replaced_tables(&tables).await?;
     store.forget_outboxes(&dropped).await?;
     store.script(&scripts.setup()).await?;
-    create_slot(&store, &options.database, &scripts).await?;
+    create_slots(&store, &options.database, &scripts).await?;
     store.end_recovery().await?;
     store.guard(options).await?.check().await?;
     Ok(writeln!(

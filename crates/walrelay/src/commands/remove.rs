@@ -14,6 +14,7 @@ pub async fn remove(options: &Options, args: &RemoveArgs) -> Result<()> {
     let store = Store::connect(&options.database, None).await?;
     store.upgrade().await?;
     if !store.is_registered().await? {
+        store.ensure_turn().await?;
         return Ok(writeln!(
             stdout(),
             "There is no relay {name} in this database."
@@ -35,7 +36,8 @@ pub async fn remove(options: &Options, args: &RemoveArgs) -> Result<()> {
     }
     // Again, for the connection that has just read the slot.
     ensure_stopped(&store).await?;
-    let scripts = Scripts::new(options).keeping(keep_slot, keep_publication);
+    let scripts =
+        Scripts::for_shard(options, options.database.shard).keeping(keep_slot, keep_publication);
     store.script(&scripts.remove()).await?;
     let publication = options.database.publication();
     let what = if keep_slot {
@@ -47,10 +49,17 @@ pub async fn remove(options: &Options, args: &RemoveArgs) -> Result<()> {
     } else {
         "its slot, its publication and its state".into()
     };
-    Ok(writeln!(
+    writeln!(
         stdout(),
         "Removed relay {name}: {what}. The outbox is as it was."
-    )?)
+    )?;
+    if let others @ 1.. = store.family().await?.len() {
+        writeln!(
+            stdout(),
+            "{others} other shards stay. Nobody relays this one's share of the events."
+        )?;
+    }
+    Ok(())
 }
 
 pub(super) async fn ensure_stopped(store: &Store) -> Result<()> {

@@ -5,11 +5,21 @@ use std::io::{Write, stdout};
 use crate::config::{Options, ReplayArgs};
 use crate::failure::{Failure, Result};
 use crate::sql_text::{self, literals};
-use crate::store::Store;
+use crate::store::{Store, Turn};
 
 pub async fn replay(options: &Options, args: &ReplayArgs) -> Result<()> {
     let chosen = options.choose_outbox(args.of_table.as_deref())?;
     let store = Store::open(&options.database, None).await?;
+    if store
+        .family()
+        .await?
+        .iter()
+        .any(|member| member.turn == Turn::Next)
+    {
+        return Err(Failure::NeedsOperator(
+            "the number of shards is changing; replay once `walrelay reshard` has finished".into(),
+        ));
+    }
     let outbox = store.outbox(chosen).await?;
     let table = &outbox.table;
     let mut conditions = Vec::new();
@@ -63,7 +73,7 @@ pub async fn replay(options: &Options, args: &ReplayArgs) -> Result<()> {
     if matching > queued {
         writeln!(
             out,
-            "Left out {} that are queued already, have a dead letter, or fail the filter.",
+            "Left out {} that are queued already, have a dead letter, fail the filter, or are another shard's.",
             matching - queued
         )?;
     }

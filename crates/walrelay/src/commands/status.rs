@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde_json::{Map, Value, json};
+use walrelay_core::Shard;
 
 use crate::config::{Options, StatusArgs};
 use crate::failure::{Failure, Result};
 use crate::printable::{printable, printable_json};
 use crate::status::{Status, Waiting, rough};
-use crate::store::{Store, time_text};
+use crate::store::{Gaps, Store, shard_list, time_text};
 
 /// How long the oldest event is searched for when no exit status hangs on it.
 const GLANCE: Duration = Duration::from_secs(2);
@@ -23,10 +24,20 @@ pub async fn status(options: &Options, args: &StatusArgs) -> Result<()> {
         .search(&store, options, args.max_age.map_or(GLANCE, |_| timeout))
         .await?;
 
+    let (shard, gaps) = (options.database.shard, store.gaps().await?);
     let report = if args.json {
-        printable_json(&as_json(name, &status))?
+        let mut report = as_json(name, &status);
+        if !shard.is_whole() {
+            report["shard"] = json!({
+                "index": shard.index,
+                "count": shard.count,
+                "not_running": gaps.not_running,
+                "not_set_up": gaps.not_set_up,
+            });
+        }
+        printable_json(&report)?
     } else {
-        as_text(name, &status)
+        as_text(name, &status, shard_fact(shard, &gaps))
     };
     let written = writeln!(stdout(), "{report}");
     // Before a closed pipe, which would pass for success.
@@ -48,7 +59,20 @@ fn ensure_within(limit: Duration, status: &Status) -> Result<()> {
     Err(Failure::NeedsOperator(printable(&problem)))
 }
 
-fn as_text(name: &str, status: &Status) -> String {
+fn shard_fact(shard: Shard, gaps: &Gaps) -> Option<(&'static str, String)> {
+    let others = match (gaps.not_set_up.as_slice(), gaps.not_running.as_slice()) {
+        _ if shard.is_whole() => return None,
+        ([], []) => "all are running".into(),
+        ([], idle) => format!("nobody runs {}", shard_list(idle, shard.count)),
+        (missing, _) => format!(
+            "not set up, so run `walrelay init`: {}",
+            shard_list(missing, shard.count)
+        ),
+    };
+    Some(("Shard", format!("{shard}; {others}")))
+}
+
+fn as_text(name: &str, status: &Status, shard: Option<(&'static str, String)>) -> String {
     let headline = match &status.blocker {
         Some(blocker) => format!("{name}: {blocker}"),
         None => format!("{name}: nothing blocks delivery"),
@@ -58,6 +82,7 @@ fn as_text(name: &str, status: &Status) -> String {
         .iter()
         .map(|blocker| ("To do", blocker.remedy()));
     let lines = remedy
+        .chain(shard)
         .chain(facts(status))
         .map(|(label, text)| format!("  {label:<14}{text}"));
     let lines: Vec<_> = std::iter::once(headline)

@@ -28,6 +28,8 @@ pub enum Command {
     DeadLetters(LetterAction),
     /// Start afresh after a lost slot, a changed table or a new cluster, and resend what may be missing
     Recover(RecoverArgs),
+    /// Change the number of shards to the N of --shard, while the present ones run
+    Reshard(ReshardArgs),
     /// Drop the slot, the publication and the relay's own state, but never the outbox
     Remove(RemoveArgs),
     /// Print the script that completes commands and flags in a shell
@@ -141,6 +143,13 @@ pub struct TranslateArgs {
     /// Print the passwords too
     #[arg(long)]
     pub with_secrets: bool,
+}
+
+#[derive(Args)]
+pub struct ReshardArgs {
+    /// Allow it to drop a slot that was adopted
+    #[arg(long)]
+    pub drop_adopted: bool,
 }
 
 #[derive(Args)]

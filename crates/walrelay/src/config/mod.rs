@@ -9,6 +9,7 @@ mod monitoring;
 mod options;
 mod outbox;
 mod secret;
+mod shard;
 mod stream;
 mod values;
 
@@ -67,6 +68,7 @@ pub fn load() -> Result<Cli> {
     })?;
     cli.options.choose_sink();
     cli.options.check()?;
+    cli.options.database.name_shard()?;
     Ok(cli)
 }
 

@@ -38,7 +38,7 @@ pub struct Options {
     pub log: LogOptions,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Database")]
 pub struct DatabaseOptions {
     /// A URL or key=value pairs, as libpq reads them [default: the PG* variables]
@@ -55,7 +55,12 @@ pub struct DatabaseOptions {
     pub name: String,
     /// Names the publication [default: --name]
     #[arg(long, value_name = "NAME", value_parser = publication_name)]
-    publication: Option<String>,
+    pub(super) publication: Option<String>,
+    /// Relay share I of N, counted from 0; give every shard the same settings but this one
+    #[arg(long, value_name = "I/N", default_value = "0/1")]
+    pub shard: walrelay_core::Shard,
+    #[arg(skip)]
+    pub family: super::shard::Family,
     /// Take over a slot and a publication of those names as they are
     #[arg(long, value_enum, value_name = "WHEN", default_value = "no")]
     pub adopt: Adopt,

@@ -108,7 +108,7 @@ pub struct ColumnOptions {
     payload_column: Option<String>,
     /// Events with the same value keep their order [default: key or aggregateid]
     #[arg(long, value_name = "COLUMN")]
-    key_column: Option<String>,
+    pub key_column: Option<String>,
     /// Becomes the type property [default: type, event_type or topic]
     #[arg(long, value_name = "COLUMN")]
     type_column: Option<String>,

@@ -38,7 +38,10 @@ impl Picture {
             .and_then(|status| status.blocker.as_ref());
         let is_news = |blocker: &&Blocker| {
             self.vitals.role != Role::Active
-                || matches!(blocker, Blocker::Standby | Blocker::LongTransaction { .. })
+                || matches!(
+                    blocker,
+                    Blocker::Standby | Blocker::Resharding | Blocker::LongTransaction { .. }
+                )
         };
         self.vitals.blocker.as_ref().or(stored.filter(is_news))
     }

@@ -166,6 +166,7 @@ impl<'a> Keeper<'a> {
                 .last_commit
                 .is_some_and(|commit| commit.commit_lsn >= stored)
                 || far_from(stored)
+                || (checkpoint.is_marker && checkpoint.lsn > stored)
                 || (checkpoint.lsn > stored
                     && far_from(self.restart_lsn)
                     && self.recorded_at.elapsed() >= nudge_after)

@@ -1,14 +1,23 @@
 //! Moves the stream into the ledger, as far as the window has room.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use tokio::time::sleep;
+use tracing::info;
 use walrelay_core::ledger::{Origin, Size};
-use walrelay_postgres::ReplicationStream;
+use walrelay_postgres::{Lsn, ReplicationStream};
 
 use super::tenure::Tenure;
 use super::{Phase, Shared};
 use crate::failure::{Damage, Failure, Result};
 use crate::source::{Commit, Item, Translator};
+
+const CUT_POLL: Duration = Duration::from_secs(1);
+/// An event this old when it is read shows that the relay is behind.
+const BEHIND: Duration = Duration::from_millis(250);
+/// A batch of fewer bytes shows that the relay is faster than the walsender.
+const THIN_BATCH: usize = 32 * 1024;
+const PAUSE: Duration = Duration::from_micros(500);
 
 pub struct Reader<'a> {
     tenure: &'a Tenure<'a>,
@@ -17,6 +26,10 @@ pub struct Reader<'a> {
     commit_to_meet: Option<Commit>,
     /// Not yet in the ledger. If the server is lost before the barrier, these may never have happened.
     batch: Vec<Item>,
+    /// Where this relay's turn may end. The stream does not repeat a marker at the stored position.
+    marker: Option<Lsn>,
+    /// Whether the last batch was old and thin.
+    outruns_backlog: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -31,6 +44,8 @@ impl<'a> Reader<'a> {
             translator: Translator::new(tenure.options, tenure.outboxes),
             commit_to_meet,
             batch: Vec::new(),
+            marker: None,
+            outruns_backlog: false,
         }
     }
 
@@ -47,6 +62,7 @@ impl<'a> Reader<'a> {
     pub async fn run(&mut self) -> Failure {
         // While the window is full nothing is read, and only a failed write shows a dead link.
         let reporter = self.stream.reporter();
+        self.marker = self.tenure.hub.read(|shared| shared.position);
         let read = async {
             loop {
                 if let Err(failure) = self.turn().await {
@@ -65,12 +81,16 @@ impl<'a> Reader<'a> {
             memory,
             ..
         } = *self.tenure;
+        self.rest_at_cut().await?;
         hub.wait_until(wants_stream).await;
-        let has_events = self.read_batch(hub.read(|shared| shared.ledger.room()))?;
+        let taken = self.read_batch(hub.read(|shared| shared.ledger.room()))?;
         if self.batch.is_empty() {
+            if std::mem::take(&mut self.outruns_backlog) {
+                pause().await;
+            }
             return Ok(self.stream.fill().await?);
         }
-        if has_events && hub.read(|shared| shared.has_synchronous_standby) {
+        if taken.events > 0 && hub.read(|shared| shared.has_synchronous_standby) {
             store.barrier(epoch).await?;
             hub.wait_until(wants_stream).await;
         }
@@ -90,26 +110,50 @@ impl<'a> Reader<'a> {
                     }
                 }
             }
+            let is_old = |commit: Commit| shared.signs.clock.age(commit.time, now) > BEHIND;
+            self.outruns_backlog = (1..knob("SMALL", THIN_BATCH)).contains(&taken.bytes)
+                && memory.last_commit.get().is_some_and(is_old);
         });
         Ok(())
     }
 
-    /// Takes what has arrived and fits, and tells whether any of it is an event.
-    fn read_batch(&mut self, room: Option<Size>) -> Result<bool> {
+    /// What comes after a cut is the next shards', unless `reshard` lifts it.
+    async fn rest_at_cut(&mut self) -> Result<()> {
+        let store = self.tenure.store;
+        if let Some(marker) = self.marker.take()
+            && store.ends_at(marker).await?
+        {
+            info!(%marker, "reading no further: `walrelay reshard` is handing over to other shards");
+            while store.ends_at(marker).await? {
+                sleep(CUT_POLL).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes what has arrived and fits, and tells how much of it is events.
+    fn read_batch(&mut self, room: Option<Size>) -> Result<Size> {
         let mut taken = Size {
             events: 0,
             bytes: 0,
         };
         while room.is_some_and(|room| taken.events < room.events && taken.bytes < room.bytes)
+            && self.marker.is_none()
             && let Some(item) = self.next_item()?
         {
-            if let Item::Event(event, _) = &item {
-                taken.events += 1;
-                taken.bytes += event.row.encoded().len();
+            match &item {
+                Item::Event(event, _) => {
+                    taken.events += 1;
+                    taken.bytes += event.row.encoded().len();
+                }
+                Item::Checkpoint(checkpoint) if checkpoint.is_marker => {
+                    self.marker = Some(checkpoint.lsn)
+                }
+                Item::Checkpoint(_) | Item::Begin(_) => {}
             }
             self.batch.push(item);
         }
-        Ok(taken.events > 0)
+        Ok(taken)
     }
 
     fn next_item(&mut self) -> Result<Option<Item>> {
@@ -137,6 +181,26 @@ impl<'a> Reader<'a> {
         }
         Ok(None)
     }
+}
+
+fn knob(name: &'static str, default: usize) -> usize {
+    thread_local!(static K: std::cell::RefCell<std::collections::BTreeMap<&'static str, usize>> = Default::default());
+    K.with_borrow_mut(|k| {
+        *k.entry(name).or_insert_with(|| {
+            std::fs::read_to_string(format!("/tmp/knob/{name}"))
+                .map_or(default, |v| v.trim().parse().unwrap())
+        })
+    })
+}
+
+/// The walsender writes each message on its own, and waking the relay for each halves its rate. A
+/// timer would not do, since the runtime wakes for every arrival whether or not a task waits for it.
+async fn pause() {
+    // The sink goes first.
+    tokio::task::yield_now().await;
+    std::thread::sleep(Duration::from_micros(
+        knob("PAUSE", PAUSE.as_micros() as usize) as u64,
+    ));
 }
 
 fn wants_stream(shared: &Shared) -> bool {

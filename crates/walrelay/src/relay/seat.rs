@@ -9,12 +9,11 @@ use walrelay_postgres::{Lsn, ReplicationStream};
 use super::tenure::Memory;
 use super::{Hub, lineage};
 use crate::config::{Options, Source};
-use crate::failure::{Damage, Result};
+use crate::failure::{Damage, OBJECT_IN_USE, Result};
 use crate::source::Peek;
 use crate::store::{Guard, State, Store};
 
 const STANDBY_POLL: Duration = Duration::from_millis(250);
-const OBJECT_IN_USE: &str = "55006";
 const OVERLAP_BATCH: usize = 20_000;
 
 pub struct Slot {

@@ -17,7 +17,7 @@ use super::reader::Reader;
 use super::{Hub, Phase, janitor, lineage, reconnect_delays, seat};
 
 use crate::config::{AfterConfirm, Options, SetUp};
-use crate::failure::{Damage, Failure, Result};
+use crate::failure::{Damage, Failure, LOCK_NOT_AVAILABLE, Result};
 use crate::set_up::set_up_at_start;
 use crate::source::Commit;
 use crate::status::Blocker;
@@ -75,7 +75,7 @@ pub async fn run(options: &Options, hub: &Hub) -> Result<()> {
             // A server that is slow, not gone, must be able to finish what it is at.
             patience = LONGEST_PATIENCE.min(patience * 2);
         }
-        let waits_for_standby = failure.is_timeout() || failure.has_sqlstate(&["55P03"]);
+        let waits_for_standby = failure.is_timeout() || failure.has_sqlstate(&[LOCK_NOT_AVAILABLE]);
         let fault = if waits_for_standby && hub.read(|shared| shared.has_synchronous_standby) {
             warn!("the database is unavailable, or its synchronous standby is: {failure}");
             Blocker::Standby

@@ -2,6 +2,7 @@
 
 mod mark;
 mod peek;
+mod share;
 mod translator;
 
 use std::time::SystemTime;
@@ -34,6 +35,8 @@ pub struct Checkpoint {
     pub lsn: Lsn,
     /// The last transaction with events before it.
     pub last_commit: Option<Commit>,
+    /// Whether the next set of shards may take over here.
+    pub is_marker: bool,
 }
 
 /// By the name of a built-in type.

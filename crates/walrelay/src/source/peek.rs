@@ -24,7 +24,7 @@ impl<'a> Peek<'a> {
         state: &'a State,
         until: Option<Lsn>,
     ) -> Result<Self> {
-        let name = &options.database.name;
+        let database = options.database.of(store.shard());
         let mut connection = store
             .session()
             .replication(options.delivery.link_timeout)
@@ -32,14 +32,14 @@ impl<'a> Peek<'a> {
         let until = until.unwrap_or(connection.identify_system().await?.flushed_lsn);
         let stream = connection
             .start(
-                name,
-                options.database.publication(),
+                &database.name,
+                database.publication(),
                 state.position.unwrap_or_default(),
             )
             .await?;
         Ok(Self {
             stream,
-            translator: Translator::new(options, outboxes),
+            translator: Translator::new(options, outboxes).of_shard(database.shard),
             state,
             until,
         })

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::{Instant, UNIX_EPOCH};
 
 use tracing::warn;
-use walrelay_core::{Column, Declaration, Event, Mapping, MessageReader, Role, Row};
+use walrelay_core::{Column, Declaration, Event, Mapping, MessageReader, Role, Row, Shard};
 use walrelay_postgres::pgoutput::{self, Message};
 use walrelay_postgres::tokio_postgres::types::Type;
 use walrelay_postgres::{Error, Frame, Lsn};
 
+use super::share::is_in_share;
 use super::{Checkpoint, Commit, Position, column_kind};
 use crate::config::Options;
 use crate::logging::Throttle;
-use crate::store::Outbox;
+use crate::store::{MARKER_PREFIX, Outbox};
 
 pub enum Item {
     Begin(Commit),
@@ -23,6 +24,7 @@ pub enum Item {
 
 pub struct Translator<'a> {
     outboxes: &'a [Outbox],
+    shard: Shard,
     /// By OID, which a rename keeps. Partitions come under their root's.
     mappings: BTreeMap<u32, Arc<Mapping>>,
     messages: Option<(&'a str, MessageReader)>,
@@ -42,6 +44,7 @@ impl<'a> Translator<'a> {
         let prefix = options.database.message_prefix.as_deref();
         Self {
             outboxes,
+            shard: options.database.shard,
             mappings: BTreeMap::new(),
             messages: prefix.map(|prefix| (prefix, MessageReader::new(options.outbox.rules(None)))),
             prefix_in_any_case: options.outbox.format.is_debezium(),
@@ -52,12 +55,18 @@ impl<'a> Translator<'a> {
         }
     }
 
+    /// For the slot of another shard than that of the settings.
+    pub fn of_shard(self, shard: Shard) -> Self {
+        Self { shard, ..self }
+    }
+
     pub fn translate(&mut self, frame: &Frame) -> Result<Option<Item>, Error> {
         match frame {
             Frame::Data(data) => self.handle_message(pgoutput::decode(data)?),
-            Frame::Keepalive { wal_end } => {
-                Ok(self.open.is_none().then(|| self.checkpoint(*wal_end)))
-            }
+            Frame::Keepalive { wal_end } => Ok(self
+                .open
+                .is_none()
+                .then(|| self.checkpoint(*wal_end, false))),
         }
     }
 
@@ -77,7 +86,7 @@ impl<'a> Translator<'a> {
             }
             Message::Commit { end_lsn, .. } => {
                 self.open = None;
-                return Ok(Some(self.checkpoint(end_lsn)));
+                return Ok(Some(self.checkpoint(end_lsn, false)));
             }
             Message::Insert { relation, values } => {
                 let (commit, position) = self.next_position()?;
@@ -94,12 +103,18 @@ impl<'a> Translator<'a> {
             }
             Message::Logical { prefix, content } => {
                 let (commit, position) = self.next_position()?;
+                let id = default_id(commit, position, self.shard);
                 if let Some(reader) = self.reader_for(&prefix) {
-                    let (mapping, row) = reader.read(content, &default_id(commit, position));
+                    let (mapping, row) = reader.read(content, &id);
                     return Ok(self.event(mapping, row, commit, position));
                 }
             }
-            Message::NonTransactional { prefix } => {
+            Message::NonTransactional { prefix, end_lsn }
+                if prefix == MARKER_PREFIX && self.open.is_none() =>
+            {
+                return Ok(Some(self.checkpoint(end_lsn, true)));
+            }
+            Message::NonTransactional { prefix, .. } => {
                 if self.reader_for(&prefix).is_some() && self.passed_over_log.allows(Instant::now())
                 {
                     warn!(
@@ -173,7 +188,9 @@ impl<'a> Translator<'a> {
         commit: Commit,
         position: Position,
     ) -> Option<Item> {
-        let event = Some(Event::new(mapping, row, commit.time)).filter(Event::is_wanted)?;
+        let event = Some(Event::new(mapping, row, commit.time)).filter(|event| {
+            event.is_wanted() && is_in_share(self.shard, self.outboxes, event, commit)
+        })?;
         self.last_commit = Some(commit);
         Some(Item::Event(event, position))
     }
@@ -201,10 +218,11 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn checkpoint(&self, lsn: Lsn) -> Item {
+    fn checkpoint(&self, lsn: Lsn, is_marker: bool) -> Item {
         Item::Checkpoint(Checkpoint {
             lsn,
             last_commit: self.last_commit,
+            is_marker,
         })
     }
 }
@@ -219,14 +237,15 @@ fn warn_of_lost_columns(earlier: &Mapping, mapping: &Mapping) {
 }
 
 /// The same on every replay. With the time in it, another cluster cannot repeat it.
-fn default_id(commit: Commit, position: Position) -> String {
+/// Each shard counts ordinals by itself.
+fn default_id(commit: Commit, position: Position, shard: Shard) -> String {
     let micros = commit
         .time
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default()
         .as_micros();
-    format!(
+    shard.name(&format!(
         "{micros:x}-{:x}-{:x}",
         position.commit_lsn.0, position.ordinal
-    )
+    ))
 }

@@ -34,6 +34,8 @@ pub enum Blocker {
     HotKey { key: String },
     #[error("too many keys and routes have dead letters")]
     DeadLetters,
+    #[error("new events wait for a change of the number of shards")]
+    Resharding,
     /// A prepared transaction has no pid.
     #[error("a long transaction{} holds back WAL, and any events that it wrote",
         .pid.map(|pid| format!(" of pid {pid}")).unwrap_or_default())]
@@ -42,7 +44,7 @@ pub enum Blocker {
 
 impl Blocker {
     /// Every value of [`Self::kind`].
-    pub const KINDS: [&str; 12] = [
+    pub const KINDS: [&str; 13] = [
         "no_relay",
         "damage",
         "database",
@@ -54,6 +56,7 @@ impl Blocker {
         "unroutable",
         "hot_key",
         "dead_letters",
+        "resharding",
         "long_transaction",
     ];
 
@@ -76,6 +79,7 @@ impl Blocker {
             Self::Unroutable { .. } => "bind a queue to that route",
             Self::HotKey { .. } => "use finer keys, or --order commit",
             Self::DeadLetters => "nothing more is read until some are retried or discarded; see `walrelay dead-letters summary`",
+            Self::Resharding => "see what `walrelay reshard` waits for; if it was interrupted, run it again",
             Self::LongTransaction { pid: Some(pid) } => {
                 return format!("let it end, or end it with `select pg_terminate_backend({pid})`");
             }
@@ -95,7 +99,8 @@ impl Blocker {
             | Broker { .. }
             | Alarm { .. }
             | Unconfirmed
-            | DeadLetters => true,
+            | DeadLetters
+            | Resharding => true,
             Refused { .. } | Unroutable { .. } | HotKey { .. } | LongTransaction { .. } => false,
         }
     }

@@ -135,6 +135,7 @@ async fn damage(store: &Store, options: &Options) -> Result<Option<Damage>> {
     Ok(
         match inspection.ok().and_then(|inspection| inspection.damage) {
             Some(Damage::TableReplaced(table)) if store.find_table(&table).await?.is_none() => None,
+            Some(Damage::ShareChanged(_)) if store.changed_share(options).await?.is_some() => None,
             damage => damage,
         },
     )

@@ -63,7 +63,13 @@ impl Store {
 
     async fn enqueue(&self, outbox: &Outbox, condition: &str, how: How) -> Result<i64> {
         let name = |role| outbox.table.mapping.column(role).map(|column| &column.name);
-        let condition = format!("{condition} and {}", outbox.table.passes_filter());
+        // Past a cut the rows are the next shards' to queue.
+        let condition = format!(
+            "{condition} and {} and exists (select from walrelay.outbox o join walrelay.relay r on r.name = o.relay
+                where o.id = {} and ends_at is null)",
+            outbox.table.passes_filter(),
+            outbox.id
+        );
         let sql = "select walrelay.enqueue($1, $2, $3, $4, $5, $6, $7, $8)";
         let params: Params = &[
             &outbox.id,

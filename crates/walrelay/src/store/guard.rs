@@ -4,21 +4,20 @@
 //! made after that position was received. The query takes no lock on the outbox.
 
 use std::collections::HashSet;
-use std::time::SystemTime;
 
-use walrelay_postgres::Lsn;
 use walrelay_postgres::tokio_postgres::types::PgLsn;
 use walrelay_postgres::tokio_postgres::{Row, Statement};
 
-use super::{Store, Table};
-use crate::config::{Options, Source, word};
+use super::Store;
+use super::inspection::Inspection;
+use crate::config::{Options, word};
 use crate::failure::{Damage, Failure, Result};
 
 const INSPECT: &str = "
     with recursive named as (select name, to_regclass(name)::oid as oid from unnest($2::text[]) name),
         parts (oid, is_root) as (
             select oid, true from named union all select inhrelid, false from pg_inherits, parts where inhparent = oid)
-    select r.source, r.publication, r.phase, r.halted, r.epoch, r.discards, due.count as due, due.latest, now(),
+    select r.source, r.source = 'poll' as polls, r.shards, r.turn, r.message_key, r.publication, r.phase, r.halted, r.epoch, r.discards, due.count as due, due.latest, now(),
         exists (select from walrelay.outbox o, lateral (select from walrelay.backlog
             where outbox = o.id and pace is not null order by id limit 1) b where o.relay = r.name)
             or exists (select from walrelay.dead_letter where relay = r.name and pace is not null) as has_paced,
@@ -29,9 +28,17 @@ const INSPECT: &str = "
             select from named where oid = table_oid)) as left_out,
         r.publication_oid is not distinct from p.oid as same_publication,
         coalesce(case when r.adopted_publication then adopted.entries @> r.publication_members
-            else p.publishes_inserts and p.members @> r.publication_members and p.members <@ r.publication_members
+            else p.members @> r.publication_members and p.members <@ r.publication_members
             end, false) as same_shape,
         adopted.gap,
+        (select min(o.name) from walrelay.outbox o, unnest(array[key_column, id_column]) needed
+            where o.relay = r.name and needed is not null and not exists (
+                select from pg_attribute where (attrelid, attname) = (table_oid, needed))) as lost_share,
+        (select min(other.relay) from walrelay.outbox o join walrelay.outbox other using (table_oid)
+                join walrelay.relay sibling on sibling.name = other.relay
+            where r.shards > 1 and o.relay = r.name and (sibling.family, sibling.shards) = (r.family, r.shards)
+                and (o.key_column, o.id_column) is distinct from (other.key_column, other.id_column)) as dissenter,
+        walrelay.relay_can_pick() as can_pick,
         r.publication_version is not distinct from p.version as same_version,
         exists (select from pg_publication_rel m join walrelay.outbox on table_oid = prrelid and relay = r.name
             where prpubid = p.oid and m.oid <> all (r.publication_members)) as republished,
@@ -58,31 +65,8 @@ const INSPECT: &str = "
 pub struct Guard<'a> {
     store: &'a Store,
     tables: Vec<&'a str>,
-    source: Source,
+    options: &'a Options,
     statement: Statement,
-}
-
-pub struct Inspection {
-    /// What `recover` mends.
-    pub damage: Option<Damage>,
-    /// The slot still holds what it held, and can be read.
-    pub slot_is_usable: bool,
-    pub has_slot: bool,
-    pub epoch: i64,
-    /// The process that holds the slot.
-    pub active_pid: Option<i32>,
-    pub restart_lsn: Option<Lsn>,
-    pub has_synchronous_standby: bool,
-    /// Changes whenever dead letters may have become free to go.
-    pub letter_signal: (i64, i64, Option<SystemTime>),
-    /// Letters or rows wait under a rate limit.
-    pub has_paced: bool,
-    /// By the server's clock.
-    pub now: SystemTime,
-    /// Tables that the relay was set up for, and that the settings do not name.
-    pub left_out: Vec<String>,
-    /// What an operator has to mend by hand.
-    obstacle: Option<String>,
 }
 
 impl Store {
@@ -107,19 +91,9 @@ impl Store {
         Ok(Guard {
             store: self,
             tables,
-            source: options.database.source,
+            options,
             statement: self.timed(self.session.prepare(INSPECT)).await?,
         })
-    }
-
-    /// What an adopted publication leaves out of these tables, if anything.
-    pub async fn publication_gap(&self, tables: &[Table]) -> Result<Option<String>> {
-        let names: Vec<&str> = tables.iter().map(|table| table.sql_name.as_str()).collect();
-        let sql =
-            "select min(gap) from walrelay.relay r join pg_publication p on pubname = publication,
-                unnest($2::text[]) outbox, walrelay.coverage(p.oid, to_regclass(outbox))
-            where r.name = $1 and adopted_publication";
-        Ok(self.one(sql, &[&self.name, &names]).await?.try_get(0)?)
     }
 
     /// Whether the slot is ahead of the stored position, which no report of ours can be.
@@ -139,12 +113,19 @@ impl Guard<'_> {
         self.inspect().await?.ensure_sound()
     }
 
-    /// Also compares the slot's position, which cannot be moved by others while a relay holds it.
+    /// Also compares the slot's position and the shard's settings, which cannot change under an active relay.
     pub async fn inspect_fully(&self) -> Result<Inspection> {
         let mut inspection = self.inspect().await?;
         if inspection.slot_is_usable && self.store.slot_was_moved().await? {
             inspection.slot_is_usable = false;
             inspection.damage = Some(Damage::SlotMoved(self.store.name.clone()));
+        }
+        if inspection.damage.is_none() {
+            inspection.damage = self
+                .store
+                .changed_share(self.options)
+                .await?
+                .map(Damage::ShareChanged);
         }
         Ok(inspection)
     }
@@ -159,13 +140,43 @@ impl Guard<'_> {
         let row = store
             .timed(store.session.query_opt(statement, &[&store.name, tables]))
             .await?;
-        let row = row.ok_or_else(|| store.not_set_up())?;
+        let is_in_turn = |row: &Row| row.try_get("turn").is_ok_and(|turn: &str| turn != "past");
+        let Some(row) = row.filter(is_in_turn) else {
+            store.ensure_turn().await?;
+            return Err(store.not_set_up());
+        };
+        self.ensure_set_up_alike(&row)?;
+        Inspection::read(&row, store)
+    }
+
+    /// Refuses settings that differ from those that were fixed at set-up.
+    fn ensure_set_up_alike(&self, row: &Row) -> Result<()> {
+        let Self { store, options, .. } = self;
         let is = |column| row.try_get::<_, bool>(column);
         if row.try_get::<_, &str>("phase")? == "new" {
             return Err(store.not_set_up());
         }
+        if row.try_get::<_, i32>("shards")? != store.shard.count {
+            return Err(Failure::Usage(format!(
+                "the name {} is that of a relay with another number of shards; choose another --name",
+                store.name
+            )));
+        }
+        if options.database.message_prefix.is_some() && !store.shard.is_whole() {
+            let key_column: Option<String> = row.try_get("message_key")?;
+            if key_column != options.outbox.columns.key_column {
+                return Err(Failure::Usage(format!(
+                    "the shards divide logical messages by --key-column {}; go back to that, or `walrelay reshard` to 0/1 first",
+                    key_column.as_deref().unwrap_or("left out")
+                )));
+            } else if !is("can_pick")? {
+                return Err(Failure::Usage(
+                    "shards can divide logical messages only in a UTF8 database on a little-endian server; leave out --message-prefix or --shard".into(),
+                ));
+            }
+        }
         let source: &str = row.try_get("source")?;
-        if source != word(&self.source) {
+        if source != word(&options.database.source) {
             return Err(Failure::Usage(format!(
                 "relay {} was set up with --source {source}; give that, or `walrelay remove` it and set it up anew",
                 store.name
@@ -184,123 +195,6 @@ impl Guard<'_> {
                 store.name
             )));
         }
-        let stream_damage = self.stream_damage(&row)?;
-        let standbys: &str = row.try_get("standbys")?;
-        Ok(Inspection {
-            slot_is_usable: stream_damage.is_none(),
-            damage: match stream_damage {
-                Some(damage) => Some(damage),
-                None => self.coverage_damage(&row)?,
-            },
-            has_slot: is("has_slot")?,
-            epoch: row.try_get("epoch")?,
-            active_pid: row.try_get("active_pid")?,
-            restart_lsn: row
-                .try_get::<_, Option<PgLsn>>("restart_lsn")?
-                .map(Lsn::from),
-            has_synchronous_standby: !standbys.is_empty(),
-            letter_signal: (
-                row.try_get("discards")?,
-                row.try_get("due")?,
-                row.try_get("latest")?,
-            ),
-            now: row.try_get("now")?,
-            has_paced: is("has_paced")?,
-            left_out: row.try_get("left_out")?,
-            obstacle: obstacle(&row)?,
-        })
+        Ok(())
     }
-
-    /// Damage after which the slot is of no more use.
-    fn stream_damage(&self, row: &Row) -> Result<Option<Damage>> {
-        let (is, name) = (
-            |column| row.try_get::<_, bool>(column),
-            || self.store.name.clone(),
-        );
-        Ok(if self.source == Source::Poll {
-            None
-        } else if !is("same_cluster")? {
-            Some(Damage::OtherCluster)
-        } else if !is("has_slot")? {
-            Some(Damage::SlotMissing(name()))
-        } else if let Some(reason) = row.try_get("invalid")? {
-            Some(Damage::SlotInvalidated {
-                name: name(),
-                reason,
-            })
-        } else if !is("slot_is_ours")? {
-            Some(Damage::SlotMoved(name()))
-        } else if !is("same_publication")? {
-            Some(Damage::PublicationDropped(self.store.publication.clone()))
-        } else if is("republished")? {
-            // Perhaps with a column list, so the slot may hold rows that lack columns.
-            Some(Damage::PublicationChanged(self.store.publication.clone()))
-        } else {
-            None
-        })
-    }
-
-    /// Damage after which the slot can be read, but may lack events.
-    fn coverage_damage(&self, row: &Row) -> Result<Option<Damage>> {
-        let is = |column| row.try_get::<_, bool>(column);
-        Ok(if let Some(cause) = row.try_get("halted")? {
-            Some(Damage::Remembered(cause))
-        } else if row.try_get::<_, &str>("phase")? == "recovering" {
-            Some(Damage::RecoveryInterrupted)
-        } else if let Some(table) = row.try_get("unknown_table")?
-            && !row.try_get::<_, Vec<&str>>("left_out")?.is_empty()
-        {
-            Some(Damage::TableReplaced(table))
-        } else if self.source == Source::Poll {
-            None
-        } else if !is("same_shape")? || !is("same_version")? {
-            Some(Damage::PublicationChanged(self.store.publication.clone()))
-        } else if let Some(gap) = row.try_get("gap")? {
-            Some(Damage::Uncovered(gap))
-        } else {
-            row.try_get::<_, Option<String>>("unpublished")?
-                .map(Damage::Unpublished)
-        })
-    }
-}
-
-impl Inspection {
-    pub fn ensure_sound(mut self) -> Result<Self> {
-        match (self.damage.take(), self.obstacle.take()) {
-            (Some(damage), _) => Err(damage.into()),
-            (None, Some(obstacle)) => Err(Failure::NeedsOperator(obstacle)),
-            (None, None) => Ok(self),
-        }
-    }
-}
-
-fn obstacle(row: &Row) -> Result<Option<String>> {
-    Ok(
-        if let Some(table) = row.try_get::<_, Option<&str>>("unknown_table")? {
-            Some(format!(
-                "the relay is not set up for table {table}; run `walrelay init`"
-            ))
-        } else if let Some(table) = row.try_get::<_, Vec<&str>>("left_out")?.first() {
-            Some(format!(
-                "the relay is set up for table {table}, which the settings leave out; name it again, or \
-             stop relaying it with `walrelay recover`"
-            ))
-        } else {
-            counted_as_standby(row.try_get("standbys")?, row.try_get("application")?)
-        },
-    )
-}
-
-/// The obstacle, if `synchronous_standby_names` matches the relay's `application_name`.
-pub fn counted_as_standby(standbys: &str, application: &str) -> Option<String> {
-    standbys
-        .split([',', '(', ')'])
-        .map(|name| name.trim().trim_matches('"'))
-        .any(|name| name == "*" || (!name.is_empty() && name.eq_ignore_ascii_case(application)))
-        .then(|| {
-            format!(
-                "synchronous_standby_names is {standbys:?}, so Postgres would count the relay as a \
-                 synchronous standby; list the real standbys there by their application_name"
-            )
-        })
 }

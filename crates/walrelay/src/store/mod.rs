@@ -4,11 +4,14 @@ mod activity;
 mod backlog;
 mod enqueue;
 mod guard;
+mod handover;
+mod inspection;
 mod letters;
 mod listing;
 mod outbox;
 mod pace;
 mod prune;
+mod publication;
 mod query;
 mod receipts;
 mod record;
@@ -16,6 +19,7 @@ mod release;
 mod review;
 mod rights;
 mod schema;
+mod shards;
 mod state;
 mod status;
 mod survey;
@@ -23,21 +27,25 @@ mod table;
 
 use std::time::Duration;
 
+use walrelay_core::Shard;
 use walrelay_postgres::tokio_postgres::Row;
 use walrelay_postgres::tokio_postgres::types::ToSql;
 use walrelay_postgres::{Error, Session};
 
 pub use self::enqueue::Reach;
-pub use self::guard::{Guard, counted_as_standby};
+pub use self::guard::Guard;
+pub use self::handover::MARKER_PREFIX;
+pub use self::inspection::counted_as_standby;
 pub use self::letters::Claim;
 pub use self::listing::{Letter, Place, Tally, time_text};
 pub use self::outbox::Outbox;
 pub use self::pace::Paced;
 pub use self::receipts::Receipt;
 pub use self::release::Candidates;
+pub use self::shards::{Gaps, Turn, shard_list};
 pub use self::state::State;
 pub use self::survey::{Capacity, Server};
-pub use self::table::Table;
+pub use self::table::{Table, heeds_sent_at};
 use crate::config::DatabaseOptions;
 use crate::failure::{Failure, Result};
 
@@ -47,6 +55,9 @@ pub struct Store {
     session: Session,
     name: String,
     publication: String,
+    shard: Shard,
+    /// The --name that the shards have in common.
+    family: String,
     /// None for a command that a person runs and can interrupt.
     deadline: Option<Duration>,
 }
@@ -58,6 +69,8 @@ impl Store {
             session,
             name: options.name.clone(),
             publication: options.publication().to_owned(),
+            shard: options.shard,
+            family: options.family.name.clone(),
             deadline,
         };
         // The lock timeout keeps abandoned connections from piling up behind one that waits for a
@@ -76,6 +89,7 @@ impl Store {
     pub async fn open(options: &DatabaseOptions, deadline: Option<Duration>) -> Result<Self> {
         let store = Self::connect(options, deadline).await?;
         store.upgrade().await?;
+        store.ensure_turn().await?;
         if store.is_registered().await? {
             Ok(store)
         } else {
@@ -87,11 +101,15 @@ impl Store {
         &self.session
     }
 
+    pub fn shard(&self) -> Shard {
+        self.shard
+    }
+
     pub async fn script(&self, sql: &str) -> Result<()> {
         self.timed(self.session.batch_execute(sql)).await
     }
 
-    fn not_set_up(&self) -> Failure {
+    pub fn not_set_up(&self) -> Failure {
         Failure::NeedsOperator(format!(
             "relay {} is not set up in this database; run `walrelay init`",
             self.name

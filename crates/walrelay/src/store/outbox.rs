@@ -12,6 +12,8 @@ pub struct Outbox {
     /// The tables that it replaced, and last its own.
     pub table_oids: Vec<u32>,
     pub table: Table,
+    /// The key and id columns by which this shard picks its rows, if no row filter does.
+    pub picks_by: Option<Vec<String>>,
 }
 
 impl Outbox {
@@ -34,7 +36,9 @@ impl Store {
 
     pub async fn outbox(&self, options: &OutboxOptions) -> Result<Outbox> {
         self.find_table(&options.table).await?;
-        let sql = "select id, former_table_oids || table_oid from walrelay.outbox
+        let sql = "select id, former_table_oids || table_oid,
+                case when relay_picks then array_remove(array[key_column, id_column], null) end
+            from walrelay.outbox
             where relay = $1 and table_oid = to_regclass($2)";
         let found = self.query(sql, &[&self.name, &options.table]).await?;
         let row = found.first().ok_or_else(|| self.not_set_up())?;
@@ -42,6 +46,7 @@ impl Store {
         Ok(Outbox {
             id,
             table_oids: row.try_get(1)?,
+            picks_by: row.try_get(2)?,
             table: self.table(options, Some(id)).await?,
         })
     }

@@ -20,6 +20,10 @@ impl Store {
         Ok(version.is_some_and(|version| version < VERSION))
     }
 
+    pub(super) async fn is_current(&self) -> Result<bool> {
+        Ok(self.schema_version().await? >= Some(VERSION))
+    }
+
     /// Migrates the schema of an older release, whose relays may go on running.
     pub async fn upgrade(&self) -> Result<()> {
         if !self.is_outdated().await? {

@@ -134,7 +134,7 @@ impl Store {
     }
 
     /// From here until the recovery ends, no relay starts. A repeat remembers `since`.
-    pub async fn begin_recovery(&self, keep_slot: bool, since: Option<SystemTime>) -> Result<()> {
+    pub async fn begin_recovery(&self, keep_slot: bool, since: SystemTime) -> Result<()> {
         let forget = ", adopted_slot = false, awaits_handover = false,
             history = history + 1, position = null, overlap_until = null, through_lsn = null,
             through_ordinal = null, except_lsns = '{}', except_ordinals = '{}'";

@@ -27,8 +27,9 @@ const STATUS: &str = "
         (pg_current_wal_lsn() - s.restart_lsn)::bigint as retained, s.safe_wal_size,
         case when serving then r.blocker end as blocker, standby.since is not null as awaits_standby,
         coalesce(to_jsonb(s) -> 'failover' = 'true' and (select absent <> '{}' from awaited_slots), false) as is_held,
-        long.found as has_long, long.pid as long_pid,
+        r.ends_at is not null as is_cut, long.found as has_long, long.pid as long_pid,
         least(case when locks.relays > 0 then r.waiting_since end, standby.since,
+            (select min(done_until) from walrelay.relay where family = r.family and turn = 'next' and r.ends_at is not null),
             (select min(queued_at) from walrelay.outbox o, lateral (
                 select * from walrelay.backlog where outbox = o.id order by id limit 1) b
             where o.relay = r.name and (coalesce(pace, 0) = 0 or not serving)),
@@ -170,6 +171,8 @@ fn blocker(row: &Row) -> Result<Option<Blocker>> {
             Some(Blocker::NoRelay)
         } else if let Some(blocker) = stored.and_then(|json| serde_json::from_str(json).ok()) {
             Some(blocker)
+        } else if row.try_get("is_cut")? {
+            Some(Blocker::Resharding)
         } else {
             let pid = row.try_get("long_pid")?;
             row.try_get::<_, Option<bool>>("has_long")?

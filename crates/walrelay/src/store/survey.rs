@@ -144,24 +144,6 @@ impl Store {
         self.query(sql, &[]).await?.iter().map(read).collect()
     }
 
-    /// How the publication differs from the one that `init` makes for these tables.
-    pub async fn publication_faults(&self, tables: &[&str]) -> Result<Vec<String>> {
-        let sql = "
-            with publication as (select * from pg_publication where pubname = $1::text),
-                member as (select prrelid::regclass as name, to_jsonb(r) as entry
-                    from pg_publication_rel r join publication p on p.oid = prpubid),
-                outbox as (select to_regclass(name) as name from unnest($2::text[]) name)
-            select fault from publication, lateral (values
-                (not pubinsert, 'leaves out inserts'),
-                (pubupdate or pubdelete, 'has updates or deletes, which then fail on a table without a replica identity'),
-                (not pubviaroot, 'names partitions instead of their table')) faults (found, fault) where found
-            union all select 'lacks ' || name from publication, outbox where name not in (select name from member) and name is not null
-            union all select 'also has ' || name from member where not exists (select from outbox where name = member.name)
-            union all select 'filters the rows of ' || name from member where entry ->> 'prqual' is not null
-            union all select 'lists the columns of ' || name from member where entry ->> 'prattrs' is not null";
-        self.texts(sql, &[&self.publication, &tables]).await
-    }
-
     pub async fn is_logged(&self, table: &str) -> Result<bool> {
         let sql = "select from pg_class where oid = to_regclass($1) and relpersistence = 'p' and relkind in ('r', 'p')";
         Ok(!self.query(sql, &[&table]).await?.is_empty())

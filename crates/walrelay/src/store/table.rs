@@ -19,6 +19,8 @@ pub struct Table {
     pub sql_name: String,
     pub mapping: Arc<Mapping>,
     pub columns: Vec<TableColumn>,
+    /// Whether row `t` is this shard's. None without shards.
+    share: Option<String>,
 }
 
 pub struct TableColumn {
@@ -86,10 +88,12 @@ impl Store {
                 generated: row.try_get(4)?,
             });
         }
+        let mapping = Arc::new(Mapping::new(&options.rules(outbox), mapped));
         Ok(Table {
             options: options.clone(),
             sql_name,
-            mapping: Arc::new(Mapping::new(&options.rules(outbox), mapped)),
+            share: self.share(&mapping).await?,
+            mapping,
             columns,
         })
     }
@@ -230,8 +234,10 @@ impl Table {
 
 /// SQL conditions on a row `t`. A word is an untyped literal, so it suits an enum or a number too.
 impl Table {
+    /// Whether it is this relay's to send, by --filter and by --shard.
     pub fn passes_filter(&self) -> String {
-        sql_text::filter(self.mapping.conditions())
+        let filter = sql_text::filter(self.mapping.conditions());
+        format!("{filter} and {}", self.share.as_deref().unwrap_or("true"))
     }
 
     /// Rows without a time count as recent.
@@ -252,7 +258,7 @@ impl Table {
     pub fn is_marked(&self) -> Option<String> {
         let sent_at = self
             .column(Role::SentAt)
-            .filter(|_| self.after_confirm() != AfterConfirm::Keep);
+            .filter(|_| heeds_sent_at(&self.options));
         self.has_status(&self.options.sent_status)
             .or_else(|| Some(format!("t.{} is not null", sent_at?.sql_name)))
     }
@@ -264,6 +270,13 @@ impl Table {
             literal(word)
         ))
     }
+}
+
+/// Whether a sent-at column stands in where there is no status.
+pub fn heeds_sent_at(options: &OutboxOptions) -> bool {
+    options
+        .after_confirm
+        .is_some_and(|action| action != AfterConfirm::Keep)
 }
 
 impl TableColumn {

@@ -7,6 +7,7 @@ mod privileges;
 mod report;
 mod server;
 mod setup;
+mod shards;
 mod streams;
 mod version;
 

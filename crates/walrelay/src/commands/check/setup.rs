@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::privileges;
 use super::report::{Report, Topic};
+use super::{privileges, shards};
 use crate::config::{Adopt, Options, OutboxOptions, Source, word};
 use crate::failure::{Failure, Result};
 use crate::store::{Server, Store, Table, counted_as_standby};
@@ -41,9 +41,16 @@ pub async fn check(report: &mut Report, store: &Store, server: &Server, options:
         ),
         Stage::Unknown => {}
     }
+    if stage != Stage::Unknown {
+        let mut topic = report.on("shards");
+        let surveyed = shards::check(&mut topic, store, server, options).await;
+        topic.attempt(surveyed);
+    }
     if options.database.source == Source::Wal {
-        if server.has_publication && stage != Stage::Unregistered {
-            publication(report.on("publication"), store, options).await;
+        if server.has_publication {
+            let mut topic = report.on("publication");
+            let examined = publication(&mut topic, store, stage, options).await;
+            topic.attempt(examined);
         }
         if server.slot.is_none() {
             let mut topic = report.on("transactions");
@@ -64,6 +71,7 @@ pub async fn check(report: &mut Report, store: &Store, server: &Server, options:
 }
 
 async fn stage(store: &Store) -> Result<Stage> {
+    store.ensure_turn().await?;
     Ok(if !store.is_registered().await? {
         Stage::Unregistered
     } else if store.is_outdated().await? {
@@ -118,27 +126,40 @@ async fn after_init(topic: &mut Topic<'_>, store: &Store, options: &Options) -> 
     Ok(())
 }
 
-/// The guard knows that it was changed. This tells how.
-async fn publication(mut topic: Topic<'_>, store: &Store, options: &Options) {
-    let name = options.database.publication();
-    if store
-        .state()
-        .await
-        .is_ok_and(|state| state.adopted_publication)
-    {
-        return topic.skip(format!(
-            "{name} was adopted, so it may publish more than the outbox"
-        ));
-    }
-    let faults = store.publication_faults(&table_names(options)).await;
-    match topic.attempt(faults).as_deref() {
-        None => {}
-        Some([]) => topic.ok(format!("{name} publishes every insert, and nothing else")),
-        Some(faults) => topic.error(
-            format!("{name} {}", faults.join(", and ")),
+/// The guard knows that it was changed. This tells how, and whether one is fit to be adopted.
+async fn publication(
+    topic: &mut Topic<'_>,
+    store: &Store,
+    stage: Stage,
+    options: &Options,
+) -> Result<()> {
+    let is_adopted = match stage {
+        Stage::Unregistered if options.database.adopt != Adopt::No => true,
+        Stage::Registered | Stage::SetUp => store.state().await?.adopted_publication,
+        Stage::Unregistered | Stage::Outdated | Stage::Unknown => return Ok(()),
+    };
+    let (name, tables) = (options.database.publication(), table_names(options));
+    let mut faults = store.publication_gaps(&tables).await?;
+    let (promise, remedy) = if is_adopted {
+        (
+            "every insert, and may publish more, since it is not the relay's own",
+            "run ALTER PUBLICATION yourself: an adopted one is never altered for you",
+        )
+    } else {
+        faults.extend(store.publication_surplus(&tables).await?);
+        (
+            match options.database.shard.is_whole() {
+                true => "every insert, and nothing else",
+                false => "this shard's inserts",
+            },
             "`walrelay init` adds a new table; `walrelay recover` restores the rest, and resends what was missed",
-        ),
+        )
+    };
+    match faults.as_slice() {
+        [] => topic.ok(format!("{name} publishes {promise}")),
+        faults => topic.error(format!("{name} {}", faults.join(", and ")), remedy),
     }
+    Ok(())
 }
 
 /// Looks twice, since a role may not be allowed to see the age of another's transaction.

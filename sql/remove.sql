@@ -23,8 +23,8 @@ begin
     delete from walrelay.relay where name = relay_name;
     if not exists (select from walrelay.relay) then
         drop view walrelay.publication;
-        drop function walrelay.enqueue, walrelay.coverage;
-        drop function if exists walrelay.column_named, walrelay.shard_of, walrelay.shard_filter, walrelay.relay_can_pick;
+        drop function walrelay.enqueue, walrelay.coverage, walrelay.column_named, walrelay.shard_of,
+            walrelay.shard_filter, walrelay.relay_can_pick;
         drop table walrelay.backlog, walrelay.receipt, walrelay.dead_letter, walrelay.outbox, walrelay.relay,
             walrelay.letter_count, walrelay.schema_version;
         drop function walrelay.count_letters;

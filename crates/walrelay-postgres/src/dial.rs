@@ -125,7 +125,13 @@ impl Link {
 
 fn tune(socket: &TcpStream, settings: &Settings) -> std::io::Result<()> {
     socket.set_nodelay(true)?;
+    let is_local = socket.peer_addr()?.ip().is_loopback();
     let socket = SockRef::from(socket);
+    if is_local {
+        // Enough without a network between. Once it is full, the kernel gathers the server's small
+        // writes, which halves their cost.
+        socket.set_recv_buffer_size(256 * 1024)?;
+    }
     #[cfg(target_os = "linux")]
     if settings.tcp_user_timeout.is_some() {
         socket.set_tcp_user_timeout(settings.tcp_user_timeout)?;

@@ -17,12 +17,11 @@ mod reader;
 mod replication;
 mod session;
 mod settings;
-mod task;
 pub mod tls;
 
 pub use error::{Attempt, Error, ServerError};
 pub use lsn::{Lsn, ParseLsnError};
-pub use replication::{Frame, Identity, ReplicationConnection, ReplicationStream, Reporter};
+pub use replication::{Frame, ReplicationConnection, ReplicationStream, Reporter};
 pub use session::Session;
 pub use settings::{Settings, SettingsError};
 pub use tokio_postgres;

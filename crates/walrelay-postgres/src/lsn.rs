@@ -1,9 +1,11 @@
 //! Positions in the write-ahead log.
 
+use std::error::Error;
 use std::fmt;
 use std::str::FromStr;
 
-use tokio_postgres::types::PgLsn;
+use bytes::BytesMut;
+use tokio_postgres::types::{FromSql, IsNull, PgLsn, ToSql, Type, accepts, to_sql_checked};
 
 /// A byte position in the write-ahead log, written as `16/B374D848`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,16 +40,25 @@ impl FromStr for Lsn {
     }
 }
 
-impl From<PgLsn> for Lsn {
-    fn from(lsn: PgLsn) -> Self {
-        Self(lsn.into())
+impl FromSql<'_> for Lsn {
+    fn from_sql(kind: &Type, raw: &[u8]) -> Result<Self, Box<dyn Error + Sync + Send>> {
+        PgLsn::from_sql(kind, raw).map(|lsn| Self(lsn.into()))
     }
+
+    accepts!(PG_LSN);
 }
 
-impl From<Lsn> for PgLsn {
-    fn from(lsn: Lsn) -> Self {
-        lsn.0.into()
+impl ToSql for Lsn {
+    fn to_sql(
+        &self,
+        kind: &Type,
+        out: &mut BytesMut,
+    ) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        PgLsn::from(self.0).to_sql(kind, out)
     }
+
+    accepts!(PG_LSN);
+    to_sql_checked!();
 }
 
 #[cfg(test)]
@@ -68,7 +79,7 @@ mod tests {
 
         #[test]
         fn a_position_is_written_and_read_as_postgres_does(lsn in any::<u64>().prop_map(Lsn)) {
-            let text = PgLsn::from(lsn).to_string();
+            let text = PgLsn::from(lsn.0).to_string();
             prop_assert_eq!(&lsn.to_string(), &text);
             prop_assert_eq!(text.parse(), Ok(lsn));
         }

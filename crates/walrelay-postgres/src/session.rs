@@ -10,11 +10,11 @@ use tokio::sync::watch;
 use tokio_postgres::config::{SslMode, SslNegotiation};
 use tokio_postgres::error::Severity;
 use tokio_postgres::{AsyncMessage, Client, Config, Connection};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::dial::{Encryption, Endpoint, Link};
 use crate::dialled::Dialled;
 use crate::error::within;
-use crate::task::OwnedTask;
 use crate::{Error, ReplicationConnection, Settings};
 
 /// Makes a value's text the same on every connection, whatever the role or `options` set, and
@@ -45,7 +45,7 @@ pub struct Session {
     encryption: Encryption,
     /// The connection's task holds the sender, so the channel closes when the connection ends.
     warnings: watch::Receiver<u64>,
-    _connection: OwnedTask<()>,
+    _connection: AbortOnDropHandle<()>,
 }
 
 impl Session {
@@ -94,7 +94,7 @@ impl Session {
             endpoint: endpoint.clone(),
             encryption,
             warnings,
-            _connection: OwnedTask(tokio::spawn(drive(connection, counter))),
+            _connection: AbortOnDropHandle::new(tokio::spawn(drive(connection, counter))),
         })
     }
 

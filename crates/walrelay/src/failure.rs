@@ -54,7 +54,7 @@ pub enum Damage {
     #[error("table {0} was replaced, or is not the table that this relay was set up for")]
     TableReplaced(String),
     #[error(
-        "the shards divide table {0} by a key or id column that it no longer has, or that the settings do not name"
+        "the shards divide table {0} by other columns than those that are now its key and its id"
     )]
     ShareChanged(String),
     #[error("the stored position belongs to another cluster")]

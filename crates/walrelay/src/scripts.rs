@@ -9,16 +9,13 @@ use crate::sql_text::{self, literal};
 use crate::store::{Table, heeds_sent_at};
 
 const FOR_EACH_TABLE: &str = "-- For each outbox table:\n";
-/// The line with which psql reads another file.
-const INCLUDE: &str = "\\ir ";
+const FOR_EACH_RELAY: &str = "-- For each relay:\n";
+const SETUP: &str = include_str!("../sql/setup.sql");
 
-/// Makes the schema, or brings it up to date. setup.sql includes these files.
-pub const SCHEMA: &str = concat!(
-    include_str!("../sql/schema/1.sql"),
-    "\n",
-    include_str!("../sql/schema/2.sql"),
-    "\n"
-);
+/// Makes the schema, or brings it up to date.
+pub fn schema() -> &'static str {
+    &SETUP[..SETUP.find(FOR_EACH_RELAY).unwrap_or_default()]
+}
 
 /// Values for the constants that the scripts declare, by name.
 type Constants = HashMap<&'static str, String>;
@@ -122,10 +119,8 @@ impl Scripts {
     }
 
     pub fn setup(&self) -> String {
-        SCHEMA.to_owned()
-            + &self
-                .for_each_shard(include_str!("../sql/setup.sql"))
-                .join("\n")
+        let schema = schema();
+        schema.to_owned() + &self.for_each_shard(&SETUP[schema.len()..]).join("\n")
     }
 
     pub fn grants(&self) -> String {
@@ -215,7 +210,6 @@ fn fill(script: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
     };
     script
         .lines()
-        .filter(|line| !line.starts_with(INCLUDE))
         .map(|line| filled(line).unwrap_or_else(|| format!("{line}\n")))
         .collect()
 }

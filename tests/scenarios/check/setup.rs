@@ -69,10 +69,9 @@ async fn a_changed_publication_is_described_and_a_lost_slot_is_named() {
             .contains("walrelay recover")
     );
     for fault in [
-        "leaves out inserts",
+        "does not publish the inserts",
         "has updates",
-        "names partitions",
-        "lacks outbox",
+        "does not list outbox",
         "also has other",
     ] {
         findings.has("error", "publication", fault);

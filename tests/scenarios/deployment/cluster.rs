@@ -52,7 +52,8 @@ impl Cluster {
         .await;
         let client = "--kubeconfig=.kube/config --secure-port=0 --leader-elect=false";
         cluster.spawn(SERVER, "kube-scheduler", client);
-        let flags = format!("{client} --controllers=deployment,replicaset,job,disruption");
+        let flags =
+            format!("{client} --controllers=deployment,replicaset,job,disruption,garbagecollector");
         cluster.spawn(SERVER, "kube-controller-manager", &flags);
 
         let labels = json!({

@@ -9,7 +9,7 @@ fn reshard(scenario: &Scenario, count: usize) -> Relay {
 }
 
 /// Goes through these numbers of shards while the application writes.
-async fn assert_changes_under_load(scenario: &Scenario, counts: &[usize]) {
+async fn assert_changes_under_load(scenario: &Scenario, counts: &[usize]) -> Vec<Relay> {
     init(scenario, counts[0], &[]).await;
     let mut relays = run_all(scenario, counts[0]).await;
     let batch = || [Event::many(20, 20), Event::many(5, 0)].concat();
@@ -29,6 +29,7 @@ async fn assert_changes_under_load(scenario: &Scenario, counts: &[usize]) {
     };
     while_committing(scenario, batch, changes).await;
     assert_eq!(scenario.check().await.duplicates, 0);
+    relays
 }
 
 #[tokio::test]
@@ -64,7 +65,7 @@ async fn polling_shards_change_their_number_too() {
         ..Setup::default()
     };
     let scenario = setup.start().await;
-    assert_changes_under_load(&scenario, &[2, 3]).await;
+    let _relays = assert_changes_under_load(&scenario, &[2, 3]).await;
     scenario.until("SELECT count(*) = 0 FROM outbox").await;
 }
 

@@ -104,9 +104,14 @@ async fn an_amqp_consumer_sees_each_property_that_is_set() {
 }
 
 #[tokio::test]
-async fn an_amqp_consumer_sees_arrays_and_objects_among_the_headers() {
-    let headers = r#"{"list": [1, "two", [null]], "object": {"a": {"b": true}}, "plain": 1}"#;
-    let [queue, stream] = in_both(&[Event::new("a").with_headers(headers)], &[]).await;
+async fn an_array_or_an_object_among_the_headers_arrives_as_its_json_text() {
+    let nested = Event::new("a")
+        .with_headers(r#"{"list": [1, "two", [null]], "object": {"a": {"b": true}}}"#);
+    let flat = Event {
+        headers: Some(r#"{"list": "[1,\"two\",[null]]", "object": "{\"a\":{\"b\":true}}"}"#.into()),
+        ..nested.clone()
+    };
+    let ([_, stream], [queue, _]) = (in_both(&[nested], &[]).await, in_both(&[flat], &[]).await);
     assert_eq!(stream, queue);
 }
 
@@ -116,7 +121,7 @@ async fn an_amqp_consumer_sees_debeziums_format_as_a_queue_gives_it() {
         "--format=debezium",
         "--route-column=topic",
         "--place=key:header,topic:envelope",
-        "--context-headers=false",
+        "--context-headers=omit",
     ];
     let [queue, stream] = in_both(&Event::many(2, 2), &flags).await;
     assert!(stream[0].1.starts_with(br#"{"schema":"#));

@@ -73,7 +73,9 @@ async fn metrics_and_status_tell_of_confirms_dead_letters_and_a_lost_broker() {
     let (_relay, http) = listening(&scenario, &[]).await;
     until_metric(&http, "walrelay_ready", "", 1.0).await;
     scenario.commit(&Event::many(25, 5)).await;
-    scenario.commit(&[Event::new("a").with_headers("[]")]).await;
+    scenario
+        .commit(&[Event::new("a").with_headers("[1]")])
+        .await;
     until_metric(&http, "walrelay_publishes_total", "confirmed", 25.0).await;
     until_metric(&http, "walrelay_commit_to_confirm_seconds_count", "", 25.0).await;
     until_metric(&http, "walrelay_dead_letters", "unsendable", 1.0).await;

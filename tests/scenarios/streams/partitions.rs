@@ -96,9 +96,11 @@ async fn each_partition_is_deduplicated_after_a_kill() {
 #[tokio::test]
 async fn a_partition_that_is_behind_the_others_gets_all_that_it_lacks() {
     let (scenario, flags) = (before_streams(THREE).await, ["--partitions", "3"]);
-    let events = Event::many(100, 20);
-    kill_ahead(&scenario, &flags, &events).await;
-    let (held, amqp) = (bodies(&scenario, "-1").await, scenario.amqp().await);
+    let amqp = scenario.amqp().await;
+    amqp.declare_super_stream(&scenario.queue, &["0", "1", "2"])
+        .await;
+    kill_ahead(&scenario, &flags, &Event::many(100, 20)).await;
+    let held = bodies(&scenario, "-1").await;
     assert!(!held.is_empty());
     // A partition without its messages is one that the kill kept them from.
     scenario.inbox.pause();

@@ -112,7 +112,7 @@ async fn an_event_that_was_unsendable_before_a_kill_and_is_sendable_after_it_is_
 
 #[tokio::test]
 async fn an_event_whose_way_was_cleared_while_the_relay_was_down_is_not_dropped() {
-    let (scenario, obstacle) = (on_stream(&[]).await, [order("ada").with_headers("[]")]);
+    let (scenario, obstacle) = (on_stream(&[]).await, [order("ada").with_headers("[1]")]);
     let relay = scenario.run(&[]).await;
     scenario.commit(&obstacle).await;
     until_parked(&scenario, &obstacle[0]).await;

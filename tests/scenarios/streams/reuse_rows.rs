@@ -73,7 +73,8 @@ async fn each_replay_sends_each_row_once_more_also_through_a_kill() {
     scenario.oracle.allow_repeats(ids(&events));
     succeed(&scenario, REPLAY_ALL).await;
     kill_at(&scenario, &events[200]).await;
-    assert!((1..500).contains(&scenario.oracle.report().duplicates));
+    let report = scenario.oracle.report();
+    assert!((1..500).contains(&report.duplicates), "{report:?}");
     assert_eq!(drain(&scenario, &[]).await.duplicates, 500);
 
     succeed(&scenario, &["replay", &events[0].id]).await;

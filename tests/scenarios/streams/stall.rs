@@ -7,7 +7,8 @@ use super::*;
 /// A statement that meets the lock waits, and then fails as if the server had ended it.
 const GATE: &str = "
     SELECT pg_advisory_lock(7, 7);
-    CREATE OR REPLACE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    DROP FUNCTION IF EXISTS stall CASCADE;
+    CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         IF NOT pg_try_advisory_xact_lock_shared(7, 7) THEN
             PERFORM pg_advisory_xact_lock_shared(7, 7);
             RAISE admin_shutdown;
@@ -50,7 +51,7 @@ impl Stall {
     async fn at(scenario: &Scenario, change: &str, table: &str, condition: &str) -> Self {
         let client = scenario.client().await;
         let sql = format!(
-            "{GATE}; CREATE OR REPLACE TRIGGER stall AFTER {change} ON walrelay.{table}
+            "{GATE}; CREATE TRIGGER stall AFTER {change} ON walrelay.{table}
              FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION stall()"
         );
         client.batch_execute(&sql).await.unwrap();

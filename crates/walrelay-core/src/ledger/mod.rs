@@ -10,7 +10,8 @@
 //! cannot be overtaken. When that event is parked as unsendable, the whole lane is parked in the same
 //! step and the key is blocked. While letters come back, no fresh event is taken in, and the key
 //! is unblocked only once none of its letters is left outside the window. A pipelined ledger has no
-//! lanes, since its sink keeps the order, but it parks and blocks in the same way.
+//! lanes, since its sink keeps the order, but it parks and blocks in the same way. That sink
+//! calls an event unsendable only once the earlier ones of its key have their outcomes.
 //!
 //! **A restart repeats only what was in flight.** A record carries the parked events and the
 //! [`Progress`] that covers them, and is stored whole or not at all.

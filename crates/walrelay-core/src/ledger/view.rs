@@ -1,5 +1,6 @@
 //! What the ledger shows to whoever monitors it.
 
+use super::window::State;
 use super::{Ledger, Origin, Size, Ticket};
 
 impl<E, P: Copy + Ord, C: Clone> Ledger<E, P, C> {
@@ -17,6 +18,14 @@ impl<E, P: Copy + Ord, C: Clone> Ledger<E, P, C> {
         self.window
             .iter()
             .filter_map(|entry| Some((entry.label.origin, entry.event.as_ref()?)))
+    }
+
+    /// Whether an earlier event of its key awaits its outcome, as only in a pipelined ledger one can.
+    pub fn follows_in_flight(&self, ticket: Ticket) -> bool {
+        let key = self.window.get(ticket).and_then(|entry| entry.label.key);
+        let mut entries = self.window.iter();
+        key.is_some()
+            && entries.any(|entry| entry.label.key == key && entry.state == State::InFlight)
     }
 
     /// Whether the event came back from the dead letters, and so has an old commit time.

@@ -7,7 +7,6 @@ mod stream;
 mod tests;
 mod wire;
 
-use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -33,14 +32,6 @@ pub struct ReplicationConnection {
     backend_pid: i32,
     sql_ascii: bool,
     timeout: Duration,
-}
-
-/// The answer to `IDENTIFY_SYSTEM`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity {
-    pub system_id: u64,
-    pub timeline: u32,
-    pub flushed_lsn: Lsn,
 }
 
 impl ReplicationConnection {
@@ -82,17 +73,15 @@ impl ReplicationConnection {
         self.backend_pid
     }
 
-    pub async fn identify_system(&mut self) -> Result<Identity, Error> {
+    /// The end of the WAL.
+    pub async fn flushed_lsn(&mut self) -> Result<Lsn, Error> {
         let row = self
             .replication_command("IDENTIFY_SYSTEM", tag::READY_FOR_QUERY)
             .await?;
         let mut row = Reader(&row);
-        let _column_count = row.u16()?;
-        Ok(Identity {
-            system_id: column(&mut row)?,
-            timeline: column(&mut row)?,
-            flushed_lsn: column(&mut row)?,
-        })
+        let (_columns, _system_id, _timeline) = (row.u16()?, row.counted()?, row.counted()?);
+        let position = String::from_utf8_lossy(row.counted()?).parse();
+        position.map_err(|_| Error::Protocol("its answer to IDENTIFY_SYSTEM is malformed".into()))
     }
 
     /// Streams the transactions that commit at or after `from`, or after the slot's confirmed
@@ -150,11 +139,6 @@ impl ReplicationConnection {
             }
         }
     }
-}
-
-fn column<T: FromStr>(row: &mut Reader<'_>) -> Result<T, Error> {
-    let value = String::from_utf8_lossy(row.counted()?).parse();
-    value.map_err(|_| Error::Protocol("its answer to IDENTIFY_SYSTEM is malformed".into()))
 }
 
 /// The publication is an identifier inside a string. The replication grammar has no `E''`

@@ -6,12 +6,12 @@ use bytes::{Buf, Bytes};
 use postgres_protocol::message::frontend;
 use tokio::time::{Instant, timeout};
 use tokio_postgres::error::SqlState;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::status::Reporter;
 use super::wire::{Incoming, Outgoing, tag};
 use crate::error::within;
 use crate::reader::Reader;
-use crate::task::OwnedTask;
 use crate::{Error, Lsn, ServerError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub enum Frame {
 pub struct ReplicationStream {
     incoming: Incoming,
     reporter: Reporter,
-    status_task: OwnedTask<Option<Outgoing>>,
+    status_task: AbortOnDropHandle<Option<Outgoing>>,
     timeout: Duration,
     silence_limit: Duration,
     /// The time spent in `fill` since anything arrived.
@@ -39,7 +39,9 @@ impl ReplicationStream {
         let reporter = Reporter::default();
         Self {
             incoming,
-            status_task: OwnedTask(tokio::spawn(reporter.clone().run(outgoing, timeout))),
+            status_task: AbortOnDropHandle::new(tokio::spawn(
+                reporter.clone().run(outgoing, timeout),
+            )),
             reporter,
             timeout,
             silence_limit: timeout,
@@ -56,6 +58,16 @@ impl ReplicationStream {
             }
         }
         Ok(None)
+    }
+
+    /// Waits for the next frame.
+    pub async fn next(&mut self) -> Result<Frame, Error> {
+        loop {
+            match self.try_next()? {
+                Some(frame) => return Ok(frame),
+                None => self.fill().await?,
+            }
+        }
     }
 
     /// Waits for more bytes, or returns at once if a whole message is buffered. Cancel-safe.
@@ -91,7 +103,7 @@ impl ReplicationStream {
     pub async fn finish(mut self) -> Result<(), Error> {
         self.reporter.finish();
         within(self.timeout, async {
-            let Ok(Some(mut outgoing)) = (&mut self.status_task.0).await else {
+            let Ok(Some(mut outgoing)) = (&mut self.status_task).await else {
                 return Err(self.reporter.failed().await);
             };
             while self.incoming.next().await?.0 != tag::COPY_DONE {}

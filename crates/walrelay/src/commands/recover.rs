@@ -120,7 +120,8 @@ pub async fn recover(options: &Options, args: &RecoverArgs) -> Result<()> {
     store.script(&scripts.setup()).await?;
     create_slots(&store, &options.database, &scripts).await?;
     store.end_recovery().await?;
-    store.guard(options).await?.check().await?;
+    let mended = store.guard(options).await?.inspect_fully().await?;
+    mended.damage.map_or(Ok(()), Err)?;
     Ok(writeln!(
         out,
         "Recovered. `walrelay run` sends {} rows first.",

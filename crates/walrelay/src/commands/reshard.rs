@@ -90,7 +90,7 @@ async fn hand_over(store: &Store, options: &Options, present: Shard) -> Result<(
             }
             if reports {
                 let hint = if is_attended {
-                    "see its `walrelay status`"
+                    "see its `walrelay status`, and upgrade it if it is of an older release"
                 } else {
                     "nobody runs it, so start it"
                 };
@@ -109,19 +109,17 @@ async fn skip_if_empty(options: &Options, shard: Shard, cut: Lsn) -> Result<()> 
     if state.position.is_none_or(|position| position >= cut) {
         return Ok(());
     }
-    let first_event = async {
-        Peek::start(&store, options, &outboxes, &state, Some(cut))
-            .await?
-            .next()
-            .await
+    let is_empty = async {
+        let peek = Peek::start(&store, options, &outboxes, &state, Some(cut));
+        peek.await?.is_empty().await
     };
-    match first_event.await {
-        Ok(None) => {
+    match is_empty.await {
+        Ok(true) => {
             store.guard(options).await?.check().await?;
             store.skip_to_cut().await
         }
         Err(failure) if !failure.has_sqlstate(&[OBJECT_IN_USE]) => Err(failure),
-        Ok(Some(_)) | Err(_) => Ok(()),
+        Ok(false) | Err(_) => Ok(()),
     }
 }
 

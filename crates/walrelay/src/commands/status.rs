@@ -27,10 +27,11 @@ pub async fn status(options: &Options, args: &StatusArgs) -> Result<()> {
     let (shard, gaps) = (options.database.shard, store.gaps().await?);
     let report = if args.json {
         let mut report = as_json(name, &status);
-        if !shard.is_whole() {
+        if !shard.is_whole() || gaps.is_changing {
             report["shard"] = json!({
                 "index": shard.index,
                 "count": shard.count,
+                "is_changing": gaps.is_changing,
                 "not_running": gaps.not_running,
                 "not_set_up": gaps.not_set_up,
             });
@@ -61,6 +62,10 @@ fn ensure_within(limit: Duration, status: &Status) -> Result<()> {
 
 fn shard_fact(shard: Shard, gaps: &Gaps) -> Option<(&'static str, String)> {
     let others = match (gaps.not_set_up.as_slice(), gaps.not_running.as_slice()) {
+        _ if gaps.is_changing => {
+            "the slots of another set hold WAL; if `walrelay reshard` was interrupted, run it again"
+                .into()
+        }
         _ if shard.is_whole() => return None,
         ([], []) => "all are running".into(),
         ([], idle) => format!("nobody runs {}", shard_list(idle, shard.count)),

@@ -82,6 +82,11 @@ fn complete(mut args: Vec<OsString>, given: &ArgMatches, file: &File) -> Result<
     let refused = |error| without_secrets(&error, &args);
     let matches = command().try_get_matches_from(&args).map_err(refused)?;
     let mut cli = Cli::from_arg_matches(&matches).map_err(refused)?;
+    if matches!(cli.command, Command::Reshard(_)) && !is_given(&matches, "shard") {
+        return Err(
+            "say how many shards there are to be, as in `walrelay reshard --shard 0/4`".into(),
+        );
+    }
     if !file.outboxes.is_empty() && is_given(&matches, "table") {
         return Err(
             "--table is given beside [[outbox]] sections; give each section its own `table`".into(),

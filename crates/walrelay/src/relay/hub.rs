@@ -13,6 +13,7 @@ use walrelay_postgres::Lsn;
 use super::keeper::Unanswered;
 use super::lineage::Lineage;
 use super::vitals::Signs;
+use super::witness::Witness;
 use crate::config::{Options, Order, Unroutable};
 use crate::source::{Checkpoint, Position};
 use crate::store::Receipt;
@@ -51,6 +52,7 @@ pub struct Shared {
     /// The sink publishes nothing until the parked events are stored.
     pub sink_awaits_record: bool,
     pub lineage: Lineage,
+    pub witness: Witness,
     pub signs: Signs,
     order: Order,
 }
@@ -94,6 +96,7 @@ impl Hub {
             unanswered: None,
             sink_awaits_record: false,
             lineage: Lineage::default(),
+            witness: Witness::default(),
             signs,
             order: options.order,
         };

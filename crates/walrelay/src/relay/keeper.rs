@@ -224,6 +224,9 @@ impl<'a> Keeper<'a> {
         let position = hub.update(|shared| {
             shared.ledger.handle_recorded(&record);
             shared.sink_awaits_record = false;
+            if !record.parked.is_empty() {
+                shared.witness.parking_record = memory.writes.get();
+            }
             shared.receipts.drain(..receipts);
             shared.position = shared
                 .position

@@ -14,8 +14,8 @@ use crate::failure::{Damage, Result};
 use crate::source::{Item, Mark, Translator};
 use crate::store::{Outbox, Store};
 
-/// Why a tenure ends: the slot has one reader, and the proof needs it.
-pub const IN_DOUBT: &str = "a stream is ahead of what the relay has read";
+/// Why a tenure ends: a proof needs the slot, and new producer names come with a new tenure.
+pub const UNSETTLED: &str = "a stream is ahead of what the relay has sent";
 
 #[derive(Default)]
 pub struct Lineage {
@@ -27,9 +27,15 @@ pub struct Lineage {
     pub doubt: Option<Mark>,
     /// Whoever published this commit had checked all the earlier ones.
     pub proven: Option<Mark>,
+    /// An id was passed over. Other producer names repeat some events, and lose none.
+    pub has_hole: bool,
 }
 
 impl Lineage {
+    pub fn is_settled(&self) -> bool {
+        self.doubt.is_none() && !self.has_hole
+    }
+
     pub fn begin_tenure(
         &mut self,
         epoch: i64,
@@ -54,26 +60,16 @@ impl Lineage {
 
 /// Reads the slot from the marked commit on, without moving it, and fails unless that is what comes.
 pub async fn prove(options: &Options, store: &Store, mark: Mark) -> Result<()> {
-    let mut connection = store
-        .session()
-        .replication(options.delivery.link_timeout)
-        .await?;
-    if connection.identify_system().await?.flushed_lsn < mark.end() {
+    let (connection, wal_end) = store.walsender(options.delivery.link_timeout).await?;
+    if wal_end < mark.end() {
         return Err(Damage::Forked.into());
     }
-    let database = &options.database;
-    let mut stream = connection
-        .start(&database.name, database.publication(), mark.lsn())
-        .await?;
+    let mut stream = store.start_stream(connection, mark.lsn()).await?;
     let mut translator = Translator::new(options, &[]);
     // Another relay may have gone past it meanwhile, and then no id up to it is sent again.
     let mut is_proven = store.state().await?.position >= Some(mark.end());
     while !is_proven {
-        let Some(frame) = stream.try_next()? else {
-            stream.fill().await?;
-            continue;
-        };
-        match translator.translate(&frame)? {
+        match translator.translate(&stream.next().await?)? {
             Some(Item::Begin(commit)) if Mark::of(commit) == mark => is_proven = true,
             Some(Item::Begin(_)) => return Err(Damage::Forked.into()),
             Some(Item::Checkpoint(checkpoint)) if checkpoint.lsn >= mark.end() => {

@@ -10,11 +10,13 @@ mod keeper;
 mod lineage;
 mod loader;
 mod meter;
+mod pace;
 mod poller;
 mod reader;
 mod seat;
 mod tenure;
 mod vitals;
+mod witness;
 
 use std::sync::Arc;
 use std::time::Duration;

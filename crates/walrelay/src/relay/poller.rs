@@ -1,6 +1,6 @@
 //! `--source poll`: queues the rows that are still to be sent.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::tenure::Tenure;
 use crate::config::Source;
@@ -9,6 +9,7 @@ use crate::store::Reach;
 
 /// Rows that wait for their time are looked at for no more than one part in this many of the time.
 const FAR_POLL_SHARE: u32 = 20;
+const FAR_POLL_PERIOD: Duration = Duration::from_secs(10);
 
 pub struct Poller<'a> {
     tenure: &'a Tenure<'a>,
@@ -44,7 +45,7 @@ impl<'a> Poller<'a> {
             queued += self.tenure.store.enqueue_pending(outbox, reach).await?;
         }
         if reach == Reach::All {
-            self.next_far_poll = started + FAR_POLL_SHARE * started.elapsed();
+            self.next_far_poll = started + FAR_POLL_PERIOD.max(FAR_POLL_SHARE * started.elapsed());
         }
         Ok(queued > 0)
     }

@@ -7,17 +7,13 @@ use tracing::info;
 use walrelay_core::ledger::{Origin, Size};
 use walrelay_postgres::{Lsn, ReplicationStream};
 
+use super::pace::Pace;
 use super::tenure::Tenure;
 use super::{Phase, Shared};
 use crate::failure::{Damage, Failure, Result};
 use crate::source::{Commit, Item, Translator};
 
 const CUT_POLL: Duration = Duration::from_secs(1);
-/// An event this old when it is read shows that the relay is behind.
-const BEHIND: Duration = Duration::from_millis(250);
-/// A batch of fewer bytes shows that the relay is faster than the walsender.
-const THIN_BATCH: usize = 32 * 1024;
-const PAUSE: Duration = Duration::from_micros(500);
 
 pub struct Reader<'a> {
     tenure: &'a Tenure<'a>,
@@ -28,8 +24,7 @@ pub struct Reader<'a> {
     batch: Vec<Item>,
     /// Where this relay's turn may end. The stream does not repeat a marker at the stored position.
     marker: Option<Lsn>,
-    /// Whether the last batch was old and thin.
-    outruns_backlog: bool,
+    pace: Pace,
 }
 
 impl<'a> Reader<'a> {
@@ -45,7 +40,7 @@ impl<'a> Reader<'a> {
             commit_to_meet,
             batch: Vec::new(),
             marker: None,
-            outruns_backlog: false,
+            pace: Pace::default(),
         }
     }
 
@@ -85,10 +80,7 @@ impl<'a> Reader<'a> {
         hub.wait_until(wants_stream).await;
         let taken = self.read_batch(hub.read(|shared| shared.ledger.room()))?;
         if self.batch.is_empty() {
-            if std::mem::take(&mut self.outruns_backlog) {
-                pause().await;
-            }
-            return Ok(self.stream.fill().await?);
+            return Ok(self.pace.fill(self.stream).await?);
         }
         if taken.events > 0 && hub.read(|shared| shared.has_synchronous_standby) {
             store.barrier(epoch).await?;
@@ -110,14 +102,15 @@ impl<'a> Reader<'a> {
                     }
                 }
             }
-            let is_old = |commit: Commit| shared.signs.clock.age(commit.time, now) > BEHIND;
-            self.outruns_backlog = (1..knob("SMALL", THIN_BATCH)).contains(&taken.bytes)
-                && memory.last_commit.get().is_some_and(is_old);
+            if let Some(commit) = memory.last_commit.get().filter(|_| taken.events > 0) {
+                self.pace
+                    .note_events(taken.bytes, shared.signs.clock.age(commit.time, now));
+            }
         });
         Ok(())
     }
 
-    /// What comes after a cut is the next shards', unless `reshard` lifts it.
+    /// What comes after a cut is the next shards', unless `reshard` fails or is interrupted.
     async fn rest_at_cut(&mut self) -> Result<()> {
         let store = self.tenure.store;
         if let Some(marker) = self.marker.take()
@@ -126,6 +119,7 @@ impl<'a> Reader<'a> {
             info!(%marker, "reading no further: `walrelay reshard` is handing over to other shards");
             while store.ends_at(marker).await? {
                 sleep(CUT_POLL).await;
+                store.lift_cut().await?;
             }
         }
         Ok(())
@@ -181,26 +175,6 @@ impl<'a> Reader<'a> {
         }
         Ok(None)
     }
-}
-
-fn knob(name: &'static str, default: usize) -> usize {
-    thread_local!(static K: std::cell::RefCell<std::collections::BTreeMap<&'static str, usize>> = Default::default());
-    K.with_borrow_mut(|k| {
-        *k.entry(name).or_insert_with(|| {
-            std::fs::read_to_string(format!("/tmp/knob/{name}"))
-                .map_or(default, |v| v.trim().parse().unwrap())
-        })
-    })
-}
-
-/// The walsender writes each message on its own, and waking the relay for each halves its rate. A
-/// timer would not do, since the runtime wakes for every arrival whether or not a task waits for it.
-async fn pause() {
-    // The sink goes first.
-    tokio::task::yield_now().await;
-    std::thread::sleep(Duration::from_micros(
-        knob("PAUSE", PAUSE.as_micros() as usize) as u64,
-    ));
 }
 
 fn wants_stream(shared: &Shared) -> bool {

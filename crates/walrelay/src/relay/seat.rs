@@ -63,7 +63,7 @@ async fn open_slot(
     memory: &Memory,
     store: &Store,
 ) -> Result<Option<Slot>> {
-    let (name, state) = (&options.database.name, store.state().await?);
+    let state = store.state().await?;
     if let Some(until) = state.overlap_until {
         settle_overlap(options, store, &state, until).await?;
         store.slot_holder().await?;
@@ -75,11 +75,7 @@ async fn open_slot(
         store.slot_holder().await?;
         return Ok(None);
     }
-    let mut connection = store
-        .session()
-        .replication(options.delivery.link_timeout)
-        .await?;
-    let flushed_lsn = connection.identify_system().await?.flushed_lsn;
+    let (connection, flushed_lsn) = store.walsender(options.delivery.link_timeout).await?;
     if memory
         .commit_to_meet(&state)
         .is_some_and(|commit| flushed_lsn <= commit.commit_lsn)
@@ -87,12 +83,8 @@ async fn open_slot(
         return Err(Damage::Forked.into());
     }
     let walsender_pid = connection.backend_pid();
-    let stream = connection
-        .start(
-            name,
-            options.database.publication(),
-            state.position.unwrap_or_default(),
-        )
+    let stream = store
+        .start_stream(connection, state.position.unwrap_or_default())
         .await?;
     Ok(Some(Slot {
         stream,

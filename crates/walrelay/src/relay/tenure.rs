@@ -14,6 +14,7 @@ use walrelay_postgres::Error;
 
 use super::keeper::Keeper;
 use super::reader::Reader;
+use super::witness::Witness;
 use super::{Hub, Phase, janitor, lineage, reconnect_delays, seat};
 
 use crate::config::{AfterConfirm, Options, SetUp};
@@ -66,7 +67,7 @@ pub async fn run(options: &Options, hub: &Hub) -> Result<()> {
             shared.lineage.proven = None;
             shared.lease.take().is_some()
         });
-        if matches!(failure, Failure::Interrupted(lineage::IN_DOUBT)) {
+        if matches!(failure, Failure::Interrupted(lineage::UNSETTLED)) {
             continue;
         }
         if memory.writes.get() != writes {
@@ -146,6 +147,10 @@ async fn relay(
         taken = seat::take(options, hub, memory, store, &guard) => taken?,
         () = nothing_left_to_store(hub) => return Ok(()),
     };
+    if hub.read(|shared| shared.lineage.has_hole) {
+        store.rename_producers().await?;
+        hub.update(|shared| shared.lineage.has_hole = false);
+    }
     let state = store.take_over(Some(memory.holder)).await?;
     guard.inspect_fully().await?.ensure_sound()?;
 
@@ -186,7 +191,7 @@ async fn relay(
     tokio::select! {
         biased;
         Some(failure) = OptionFuture::from(reader.as_mut().map(Reader::run)) => return Err(failure),
-        () = hub.wait_until(|shared| shared.lineage.doubt.is_some()) => return Err(Failure::Interrupted(lineage::IN_DOUBT)),
+        () = hub.wait_until(|shared| !shared.lineage.is_settled()) => return Err(Failure::Interrupted(lineage::UNSETTLED)),
         stopped = keeper.run() => stopped?,
         never = janitor::run(&tenure) => match never {},
     }
@@ -220,6 +225,7 @@ impl Tenure<'_> {
                 shared.ledger.reload(state.progress);
                 shared.receipts.clear();
                 shared.unanswered = None;
+                shared.witness = Witness::after(state.writes, state.parking_record);
             });
             memory.writes.set(state.writes);
             store.set_holder(state.epoch, memory.holder).await?;

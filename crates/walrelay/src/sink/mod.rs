@@ -64,13 +64,12 @@ impl<'a> Sink<'a> {
 
     /// Returns when the relay is stopping and no confirm is outstanding.
     pub async fn run(&self, hub: &Hub) {
-        let (mut delays, mut suspects, mut holes) =
-            (reconnect_delays(), amqp::Suspects::default(), 0);
+        let (mut delays, mut suspects) = (reconnect_delays(), amqp::Suspects::default());
         for brokers in self.brokers.in_rotation() {
             let broker = &brokers[0];
             let answers = hub.read(|shared| shared.signs.meter.answers());
             let ending = if self.options.goes_to_streams() {
-                stream::serve(&brokers, self.options, hub, &mut holes).await
+                stream::serve(&brokers, self.options, hub).await
             } else {
                 amqp::serve(broker, self.options, hub, &mut suspects).await
             };

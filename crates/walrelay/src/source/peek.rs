@@ -24,22 +24,13 @@ impl<'a> Peek<'a> {
         state: &'a State,
         until: Option<Lsn>,
     ) -> Result<Self> {
-        let database = options.database.of(store.shard());
-        let mut connection = store
-            .session()
-            .replication(options.delivery.link_timeout)
-            .await?;
-        let until = until.unwrap_or(connection.identify_system().await?.flushed_lsn);
-        let stream = connection
-            .start(
-                &database.name,
-                database.publication(),
-                state.position.unwrap_or_default(),
-            )
-            .await?;
+        let (connection, wal_end) = store.walsender(options.delivery.link_timeout).await?;
+        let until = until.unwrap_or(wal_end);
         Ok(Self {
-            stream,
-            translator: Translator::new(options, outboxes).of_shard(database.shard),
+            stream: store
+                .start_stream(connection, state.position.unwrap_or_default())
+                .await?,
+            translator: Translator::new(options, outboxes),
             state,
             until,
         })
@@ -47,18 +38,34 @@ impl<'a> Peek<'a> {
 
     pub async fn next(&mut self) -> Result<Option<Event>> {
         loop {
-            let Some(frame) = self.stream.try_next()? else {
-                self.stream.fill().await?;
-                continue;
-            };
-            match self.translator.translate(&frame)? {
+            match self.next_item().await? {
                 Some(Item::Event(event, position)) if !self.state.progress.covers(position) => {
                     return Ok(Some(event));
                 }
+                Some(_) => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Whether it has no transaction at all, and so no event under any settings.
+    pub async fn is_empty(mut self) -> Result<bool> {
+        loop {
+            match self.next_item().await? {
+                Some(Item::Checkpoint(_)) => {}
+                item => return Ok(item.is_none()),
+            }
+        }
+    }
+
+    async fn next_item(&mut self) -> Result<Option<Item>> {
+        loop {
+            match self.translator.translate(&self.stream.next().await?)? {
                 Some(Item::Checkpoint(checkpoint)) if checkpoint.lsn >= self.until => {
                     return Ok(None);
                 }
-                _ => {}
+                Some(item) => return Ok(Some(item)),
+                None => {}
             }
         }
     }

@@ -55,11 +55,6 @@ impl<'a> Translator<'a> {
         }
     }
 
-    /// For the slot of another shard than that of the settings.
-    pub fn of_shard(self, shard: Shard) -> Self {
-        Self { shard, ..self }
-    }
-
     pub fn translate(&mut self, frame: &Frame) -> Result<Option<Item>, Error> {
         match frame {
             Frame::Data(data) => self.handle_message(pgoutput::decode(data)?),

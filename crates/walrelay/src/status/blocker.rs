@@ -79,7 +79,7 @@ impl Blocker {
             Self::Unroutable { .. } => "bind a queue to that route",
             Self::HotKey { .. } => "use finer keys, or --order commit",
             Self::DeadLetters => "nothing more is read until some are retried or discarded; see `walrelay dead-letters summary`",
-            Self::Resharding => "see what `walrelay reshard` waits for; if it was interrupted, run it again",
+            Self::Resharding => "see what `walrelay reshard` waits for, or interrupt it",
             Self::LongTransaction { pid: Some(pid) } => {
                 return format!("let it end, or end it with `select pg_terminate_backend({pid})`");
             }

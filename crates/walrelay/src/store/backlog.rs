@@ -8,6 +8,7 @@ use walrelay_core::ledger::Size;
 use walrelay_core::{Event, Role, Row};
 use walrelay_postgres::tokio_postgres;
 
+use super::record::MAX_LABEL_CHARS;
 use super::state::LOST_EPOCH;
 use super::{Outbox, Params, Store, Table};
 use crate::failure::Result;
@@ -27,7 +28,7 @@ impl Store {
         let table = &outbox.table;
         let sql = format!(
             "select {}, {}::timestamptz from {} t where {} and {} and not exists (
-                select from walrelay.dead_letter d where d.outbox = $1 and d.event_id = format('%s', t.{}))
+                select from walrelay.dead_letter d where d.outbox = $1 and d.event_id = left(format('%s', t.{}), {MAX_LABEL_CHARS}))
             order by 3 nulls first",
             event_fields(table)?,
             table.created_at().map_or("null", |column| &column.sql_name),
@@ -117,7 +118,7 @@ impl Store {
                 returning id, run)
             select array(select run from joined order by id)";
         let params: Params = &[&self.name, &epoch, &outbox, &numbers, &run];
-        let runs: Vec<i64> = self.durably(self.one(sql, params)).await?.try_get(0)?;
+        let runs: Vec<i64> = self.durably(self.value(sql, params)).await?;
         (runs.len() == numbers.len())
             .then_some(runs)
             .ok_or(LOST_EPOCH)
@@ -149,7 +150,7 @@ impl Store {
         let (outboxes, ids): (Vec<i32>, Vec<String>) = rows.into_iter().unzip();
         let sql = "delete from walrelay.backlog
             where pace is null and (outbox, event_id) in (select * from unnest($1::integer[], $2::text[]))";
-        self.query(sql, &[&outboxes, &ids]).await.map(drop)
+        self.run(sql, &[&outboxes, &ids]).await
     }
 
     /// How many rows meet `condition`, and when the oldest of all was created.

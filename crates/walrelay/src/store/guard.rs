@@ -3,9 +3,10 @@
 //! Postgres sends no sign of most of them. So a position is stored only after an inspection that was
 //! made after that position was received. The query takes no lock on the outbox.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 
-use walrelay_postgres::tokio_postgres::types::PgLsn;
+use walrelay_postgres::Lsn;
 use walrelay_postgres::tokio_postgres::{Row, Statement};
 
 use super::Store;
@@ -20,7 +21,8 @@ const INSPECT: &str = "
     select r.source, r.source = 'poll' as polls, r.shards, r.turn, r.message_key, r.publication, r.phase, r.halted, r.epoch, r.discards, due.count as due, due.latest, now(),
         exists (select from walrelay.outbox o, lateral (select from walrelay.backlog
             where outbox = o.id and pace is not null order by id limit 1) b where o.relay = r.name)
-            or exists (select from walrelay.dead_letter where relay = r.name and pace is not null) as has_paced,
+            or (select pace from walrelay.dead_letter where relay = r.name and pace is not null
+                order by history, commit_lsn, ordinal limit 1) is not null as has_paced,
         r.system_id = (select system_identifier from pg_control_system()) as same_cluster,
         (select min(name) from named where not exists (
             select from walrelay.outbox where relay = r.name and table_oid = named.oid and ready)) as unknown_table,
@@ -38,6 +40,8 @@ const INSPECT: &str = "
                 join walrelay.relay sibling on sibling.name = other.relay
             where r.shards > 1 and o.relay = r.name and (sibling.family, sibling.shards) = (r.family, r.shards)
                 and (o.key_column, o.id_column) is distinct from (other.key_column, other.id_column)) as dissenter,
+        array(select attname::text from named join pg_attribute on attrelid = oid and attnum > 0
+            where r.shards > 1 order by attrelid, attnum) as shared_columns,
         walrelay.relay_can_pick() as can_pick,
         r.publication_version is not distinct from p.version as same_version,
         exists (select from pg_publication_rel m join walrelay.outbox on table_oid = prrelid and relay = r.name
@@ -67,6 +71,8 @@ pub struct Guard<'a> {
     tables: Vec<&'a str>,
     options: &'a Options,
     statement: Statement,
+    /// Those of a shard's tables when the share was last found right. A new one may be a key.
+    shared_columns: RefCell<Vec<String>>,
 }
 
 impl Store {
@@ -92,6 +98,7 @@ impl Store {
             store: self,
             tables,
             options,
+            shared_columns: RefCell::default(),
             statement: self.timed(self.session.prepare(INSPECT)).await?,
         })
     }
@@ -101,9 +108,9 @@ impl Store {
         // The slot first: an active relay moves it only after it has stored the position.
         let sql =
             "select max(confirmed_flush_lsn) from pg_replication_slots where slot_name = $1::text";
-        let confirmed: Option<PgLsn> = self.one(sql, &[&self.name]).await?.try_get(0)?;
+        let confirmed: Option<Lsn> = self.value(sql, &[&self.name]).await?;
         let sql = "select coalesce(position < $2 and not awaits_handover, false) from walrelay.relay where name = $1";
-        Ok(self.one(sql, &[&self.name, &confirmed]).await?.try_get(0)?)
+        self.value(sql, &[&self.name, &confirmed]).await
     }
 }
 
@@ -113,19 +120,12 @@ impl Guard<'_> {
         self.inspect().await?.ensure_sound()
     }
 
-    /// Also compares the slot's position and the shard's settings, which cannot change under an active relay.
+    /// Also compares the slot's position, which cannot be moved by others while a relay holds it.
     pub async fn inspect_fully(&self) -> Result<Inspection> {
         let mut inspection = self.inspect().await?;
         if inspection.slot_is_usable && self.store.slot_was_moved().await? {
             inspection.slot_is_usable = false;
             inspection.damage = Some(Damage::SlotMoved(self.store.name.clone()));
-        }
-        if inspection.damage.is_none() {
-            inspection.damage = self
-                .store
-                .changed_share(self.options)
-                .await?
-                .map(Damage::ShareChanged);
         }
         Ok(inspection)
     }
@@ -146,7 +146,15 @@ impl Guard<'_> {
             return Err(store.not_set_up());
         };
         self.ensure_set_up_alike(&row)?;
-        Inspection::read(&row, store)
+        let mut inspection = Inspection::read(&row, store)?;
+        let columns: Vec<String> = row.try_get("shared_columns")?;
+        if inspection.damage.is_none() && *self.shared_columns.borrow() != columns {
+            match store.changed_share(self.options).await? {
+                Some(table) => inspection.damage = Some(Damage::ShareChanged(table)),
+                None => *self.shared_columns.borrow_mut() = columns,
+            }
+        }
+        Ok(inspection)
     }
 
     /// Refuses settings that differ from those that were fixed at set-up.

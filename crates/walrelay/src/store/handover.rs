@@ -5,7 +5,6 @@
 //! One transaction then swaps the sets, so a key is never in the hands of two.
 
 use walrelay_postgres::Lsn;
-use walrelay_postgres::tokio_postgres::types::PgLsn;
 
 use super::Store;
 use crate::failure::{DEADLOCK_DETECTED, Failure, LOCK_NOT_AVAILABLE, Result};
@@ -64,7 +63,7 @@ impl Store {
     /// Waits until no other `reshard` of this name runs, and keeps them out while this connection lasts.
     pub async fn lock_family(&self) -> Result<()> {
         let sql = "select pg_advisory_lock(hashtext('walrelay reshard'), hashtext($1))";
-        self.query(sql, &[&self.family]).await.map(drop)
+        self.run(sql, &[&self.family]).await
     }
 
     /// Ends the present set's turn at this point in the WAL.
@@ -79,20 +78,21 @@ impl Store {
             .durably(self.query(sql, &[&self.family, &MARKER_PREFIX]))
             .await?;
         let row = rows.first().ok_or_else(|| self.not_set_up())?;
-        Ok(row.try_get::<_, PgLsn>(0)?.into())
+        Ok(row.try_get(0)?)
     }
 
-    /// Lets the present set go on past its cut.
+    /// Lets the present set go on past its cut, unless another connection's `reshard` is at work.
     pub async fn lift_cut(&self) -> Result<()> {
-        let sql = "update walrelay.relay set ends_at = null where family = $1 and turn = 'now' and ends_at is not null";
-        self.query(sql, &[&self.family]).await.map(drop)
+        let sql = "update walrelay.relay set ends_at = null where family = $1 and turn = 'now' and ends_at is not null
+            and pg_try_advisory_xact_lock(hashtext('walrelay reshard'), hashtext($1))";
+        self.run(sql, &[&self.family]).await
     }
 
     /// Whether this relay's turn ends there. Any role can write a marker, so only this counts.
     pub async fn ends_at(&self, marker: Lsn) -> Result<bool> {
         let sql =
             "select coalesce(ends_at = $2, false) from walrelay.relay where name = $1 for share";
-        let rows = self.query(sql, &[&self.name, &PgLsn::from(marker)]).await?;
+        let rows = self.query(sql, &[&self.name, &marker]).await?;
         // A relay that has been dropped has no turn either.
         Ok(rows.first().map_or(Ok(true), |row| row.try_get(0))?)
     }
@@ -101,7 +101,7 @@ impl Store {
     pub async fn skip_to_cut(&self) -> Result<()> {
         let sql =
             "update walrelay.relay set position = ends_at where name = $1 and position < ends_at";
-        self.query(sql, &[&self.name]).await.map(drop)
+        self.run(sql, &[&self.name]).await
     }
 
     /// What the present shards have yet to deliver.

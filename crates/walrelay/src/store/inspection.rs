@@ -4,7 +4,6 @@ use std::time::SystemTime;
 
 use walrelay_postgres::Lsn;
 use walrelay_postgres::tokio_postgres::Row;
-use walrelay_postgres::tokio_postgres::types::PgLsn;
 
 use super::Store;
 use crate::failure::{Damage, Failure, Result};
@@ -46,9 +45,7 @@ impl Inspection {
             has_slot: is("has_slot")?,
             epoch: row.try_get("epoch")?,
             active_pid: row.try_get("active_pid")?,
-            restart_lsn: row
-                .try_get::<_, Option<PgLsn>>("restart_lsn")?
-                .map(Lsn::from),
+            restart_lsn: row.try_get("restart_lsn")?,
             has_synchronous_standby: !standbys.is_empty(),
             letter_signal: (
                 row.try_get("discards")?,

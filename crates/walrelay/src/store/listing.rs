@@ -210,9 +210,16 @@ impl Letter {
 impl Place {
     /// Reads what it prints.
     pub fn parse(text: &str) -> Option<Self> {
-        let part = |part: &str| part.parse().ok().filter(|number| *number >= 0);
-        let parts: Vec<i64> = text.split('.').map(part).collect::<Option<_>>()?;
-        parts.try_into().ok().map(Self)
+        let parts: Vec<i64> = text
+            .split('.')
+            .map(|part| part.parse().ok())
+            .collect::<Option<_>>()?;
+        // The history of a letter that `reshard` has moved is negative.
+        parts
+            .try_into()
+            .ok()
+            .map(Self)
+            .filter(|Self([_, lsn, _])| *lsn >= 0)
     }
 
     /// A SQL condition on a letter.

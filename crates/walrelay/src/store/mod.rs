@@ -30,7 +30,7 @@ use std::time::Duration;
 use walrelay_core::Shard;
 use walrelay_postgres::tokio_postgres::Row;
 use walrelay_postgres::tokio_postgres::types::ToSql;
-use walrelay_postgres::{Error, Session};
+use walrelay_postgres::{Error, Lsn, ReplicationConnection, ReplicationStream, Session};
 
 pub use self::enqueue::Reach;
 pub use self::guard::Guard;
@@ -101,8 +101,21 @@ impl Store {
         &self.session
     }
 
-    pub fn shard(&self) -> Shard {
-        self.shard
+    /// A replication connection, and the end of the WAL.
+    pub async fn walsender(&self, timeout: Duration) -> Result<(ReplicationConnection, Lsn)> {
+        let mut connection = self.session.replication(timeout).await?;
+        let wal_end = connection.flushed_lsn().await?;
+        Ok((connection, wal_end))
+    }
+
+    pub async fn start_stream(
+        &self,
+        connection: ReplicationConnection,
+        from: Lsn,
+    ) -> Result<ReplicationStream> {
+        Ok(connection
+            .start(&self.name, &self.publication, from)
+            .await?)
     }
 
     pub async fn script(&self, sql: &str) -> Result<()> {

@@ -80,7 +80,7 @@ impl Store {
             receipts as (delete from walrelay.receipt where outbox in (table replaced))
             update walrelay.dead_letter set outbox = -outbox where outbox in (table replaced)";
         let names: Vec<&String> = tables.iter().map(|table| &table.sql_name).collect();
-        self.query(sql, &[&self.name, &names]).await.map(drop)
+        self.run(sql, &[&self.name, &names]).await
     }
 
     /// Stops relaying the tables with these stored names. Their dead letters stay.
@@ -89,6 +89,6 @@ impl Store {
             with gone as (delete from walrelay.outbox where relay = $1 and name = any ($2) returning id),
                 receipts as (delete from walrelay.receipt where outbox in (table gone))
             delete from walrelay.backlog where outbox in (table gone)";
-        self.query(sql, &[&self.name, &names]).await.map(drop)
+        self.run(sql, &[&self.name, &names]).await
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use walrelay_postgres::Lsn;
-use walrelay_postgres::tokio_postgres::types::PgLsn;
 
 use super::record::MAX_LABEL_CHARS;
 use super::{Outbox, Store};
@@ -40,10 +39,10 @@ impl Store {
             marked.as_deref().unwrap_or("true"), id = table.id()?.sql_name, outbox = outbox.id,
         );
         self.script(&sql).await?;
-        let position: PgLsn = self
+        let position: Lsn = self
             .value("select pg_current_wal_insert_lsn()", &[])
             .await?;
-        Ok(position.into())
+        Ok(position)
     }
 
     /// Deletes the next listed rows, but for those with a letter. None when the list is through.

@@ -2,7 +2,7 @@
 
 use super::{Store, Table};
 use crate::failure::Result;
-use crate::scripts::SCHEMA;
+use crate::scripts;
 
 impl Store {
     /// What an adopted publication leaves out of these tables, if anything.
@@ -12,12 +12,15 @@ impl Store {
             "select min(gap) from walrelay.relay r join pg_publication p on pubname = publication,
                 unnest($2::text[]) outbox, walrelay.coverage(p.oid, to_regclass(outbox))
             where r.name = $1 and adopted_publication";
-        Ok(self.one(sql, &[&self.name, &names]).await?.try_get(0)?)
+        self.value(sql, &[&self.name, &names]).await
     }
 
     /// All that the publication leaves out of these tables, but for a shard's row filter. It needs no schema.
     pub async fn publication_gaps(&self, tables: &[&str]) -> Result<Vec<String>> {
-        let body = SCHEMA.rsplit("$coverage$").nth(1).unwrap_or_default();
+        let body = scripts::schema()
+            .rsplit("$coverage$")
+            .nth(1)
+            .unwrap_or_default();
         let body = body
             .replace("$1", "named.oid")
             .replace("$2", "to_regclass(outbox)");

@@ -1,4 +1,4 @@
-//! The shorter ways to ask: for one value, for one column, and with parameters by name.
+//! The shorter ways to ask: for nothing, for one value, for one column, and with parameters by name.
 
 use walrelay_postgres::tokio_postgres::Row;
 use walrelay_postgres::tokio_postgres::types::{FromSqlOwned, ToSql};
@@ -9,6 +9,10 @@ use crate::failure::Result;
 pub(super) type Named<'a> = &'a [(&'a str, &'a (dyn ToSql + Sync))];
 
 impl Store {
+    pub(super) async fn run(&self, sql: &str, params: Params<'_>) -> Result<()> {
+        self.query(sql, params).await.map(drop)
+    }
+
     /// The first column of the only row.
     pub(super) async fn value<T: FromSqlOwned>(&self, sql: &str, params: Params<'_>) -> Result<T> {
         Ok(self.one(sql, params).await?.try_get(0)?)

@@ -5,7 +5,6 @@ use std::time::SystemTime;
 
 use walrelay_core::Event;
 use walrelay_core::ledger::{Origin, Parked, Reason, Record};
-use walrelay_postgres::tokio_postgres::types::PgLsn;
 
 use super::backlog::OF_THIS_RELAY;
 use super::query::Named;
@@ -28,6 +27,7 @@ static RECORD: LazyLock<String> = LazyLock::new(|| {
     format!(
         "with fence as (
             update walrelay.relay set writes = writes + 1,
+                parking_record = case cardinality($letter::bigint[]) when 0 then parking_record else writes + 1 end,
                 position = greatest(position, $position), done_until = greatest(done_until, $done_until),
                 through_lsn = $through_lsn, through_ordinal = $through_ordinal,
                 except_lsns = $except_lsns, except_ordinals = $except_ordinals
@@ -118,7 +118,7 @@ impl Store {
         let finished_rows: Vec<i64> = origins.filter_map(Origin::table_row).collect();
         let finished_letters: Vec<i64> = finished.iter().filter_map(Origin::letter).collect();
 
-        let lsn = |position: &Position| PgLsn::from(position.commit_lsn);
+        let lsn = |position: &Position| position.commit_lsn;
         let label = |text: &str| cut(&storable(text));
         // An id from a table is in the database's encoding, and has to match its row.
         let event_id = |p: &ParkedEvent| match p.event.mapping.outbox() {
@@ -133,7 +133,7 @@ impl Store {
 
         let values: Named = &[
             ("epoch", &epoch),
-            ("position", &checkpoint.map(|safe| PgLsn::from(safe.lsn))),
+            ("position", &checkpoint.map(|safe| safe.lsn)),
             ("done_until", &last_commit.map(|commit| commit.time)),
             ("through_lsn", &through.as_ref().map(lsn)),
             ("through_ordinal", &through.map(|position| position.ordinal)),

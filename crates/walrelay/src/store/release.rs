@@ -170,11 +170,12 @@ fn heads(column: &str, letters: &str, may_go: &str, order: &str) -> String {
 }
 
 /// Of the routes in `$3`. A letter with a `due_at` goes by that alone.
+/// The limit is hidden from the planner, which for a high one would read the whole table.
 fn oldest_of_routes(most: i64, condition: &str) -> String {
     format!(
         "select oldest.* from unnest($3::bigint[]) wanted, lateral (
             select {FIELDS} {IN_ROUTES} and route = wanted and due_at is null and {condition}
-            order by due_at, {PLACE} limit {most}) oldest"
+            order by due_at, {PLACE} limit (select {most})) oldest"
     )
 }
 

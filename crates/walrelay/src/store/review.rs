@@ -10,6 +10,8 @@ use super::{Params, Store};
 use crate::config::{DatabaseOptions, RetryArgs};
 use crate::failure::{Failure, Result};
 
+/// Also one in a schema that is closed to the role.
+const BAD_NAME: &[&str] = &["42", "22", "0A"];
 /// A probe holds its letter for a moment, which a discard outwaits.
 const WAIT_FOR_RELAY: Duration = Duration::from_secs(5);
 
@@ -18,7 +20,9 @@ impl Store {
     pub async fn mark_for_retry(&self, numbers: &[i64], retry: &RetryArgs) -> Result<u64> {
         let sql = "
             update walrelay.dead_letter set pace = $2, due_at = case when $2::float8 is null then now() else 'infinity' end,
-                to_exchange = coalesce($3, to_exchange), to_routing_key = coalesce($4, to_routing_key)
+                to_exchange = coalesce($3, to_exchange), to_routing_key = coalesce($4, to_routing_key),
+                -- Another stream may have passed its serial.
+                serial = case when $3 is null then serial end
             where id = any ($1) and discarded_at is null and reason <> 'scheduled'";
         let params: Params = &[
             &numbers,
@@ -89,7 +93,7 @@ impl Store {
     /// Has the relay look for letters that may now go.
     async fn announce_letters(&self) -> Result<()> {
         let sql = "update walrelay.relay set discards = discards + 1 where name = $1";
-        self.query(sql, &[&self.name]).await.map(drop)
+        self.run(sql, &[&self.name]).await
     }
 
     /// The name of the --compensate function, as the server quotes it.
@@ -98,11 +102,13 @@ impl Store {
             return Ok(None);
         };
         let sql = "select to_regprocedure($1 || '(jsonb)')::regproc::text";
-        self.value(sql, &[&name]).await.map(Some).map_err(|_| {
-            Failure::Usage(format!(
+        match self.value(sql, &[&name]).await {
+            Ok(Some(function)) => Ok(Some(function)),
+            Err(failure) if !failure.has_sqlstate(BAD_NAME) => Err(failure),
+            Ok(None) | Err(_) => Err(Failure::Usage(format!(
                 "--compensate: there is no function {name}(jsonb) for this role; create it, or correct the name"
-            ))
-        })
+            ))),
+        }
     }
 
     async fn compensate(&self, function: &str, numbers: &[i64]) -> Result<()> {

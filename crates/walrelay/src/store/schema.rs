@@ -4,7 +4,7 @@ use tracing::info;
 
 use super::Store;
 use crate::failure::{Failure, INSUFFICIENT_PRIVILEGE, Result};
-use crate::scripts::SCHEMA;
+use crate::scripts;
 
 const VERSION: i32 = 2;
 
@@ -29,7 +29,7 @@ impl Store {
         if !self.is_outdated().await? {
             return Ok(());
         }
-        match self.script(SCHEMA).await {
+        match self.script(scripts::schema()).await {
             Err(refusal) if refusal.has_sqlstate(&[INSUFFICIENT_PRIVILEGE]) => {
                 Err(Failure::NeedsOperator(
                     "the walrelay schema is of an older release, and this role may not upgrade it; \
@@ -46,7 +46,7 @@ impl Store {
     /// None without a schema. Fails on one that this release cannot use.
     async fn schema_version(&self) -> Result<Option<i32>> {
         let sql = "select to_regclass('walrelay.schema_version') is not null";
-        if !self.one(sql, &[]).await?.try_get(0)? {
+        if !self.value(sql, &[]).await? {
             return Ok(None);
         }
         let sql = "select max(version), max(readable_from) from walrelay.schema_version";

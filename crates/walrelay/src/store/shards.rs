@@ -30,6 +30,8 @@ pub struct Member {
 pub struct Gaps {
     pub not_set_up: Vec<i32>,
     pub not_running: Vec<i32>,
+    /// Whether another set is there too, from a `reshard` that has not finished.
+    pub is_changing: bool,
 }
 
 impl Store {
@@ -76,6 +78,7 @@ impl Store {
         Ok(Gaps {
             not_set_up: lacking(|member| member.is_set_up),
             not_running: lacking(|member| member.is_attended),
+            is_changing: family.iter().any(|member| member.turn != Turn::Now),
         })
     }
 
@@ -90,7 +93,7 @@ impl Store {
             ))),
             Some(Member { shard, .. }) if shard.count != self.shard.count => {
                 Err(Failure::Usage(format!(
-                    "relay {name} is set up for --shard I/{}; give that, or change the number with `walrelay reshard`",
+                    "relay {name} is set up for --shard I/{}; give that, or change the number with `walrelay reshard --shard 0/N`",
                     shard.count
                 )))
             }
@@ -144,7 +147,7 @@ impl Store {
     /// Every event committed up to then is done, whichever shard it is of.
     pub async fn all_done_until(&self) -> Result<SystemTime> {
         let sql = "select min(done_until) from walrelay.relay where family = $1";
-        Ok(self.one(sql, &[&self.family]).await?.try_get(0)?)
+        self.value(sql, &[&self.family]).await
     }
 }
 

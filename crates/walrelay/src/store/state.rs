@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use walrelay_core::ledger::Progress;
 use walrelay_postgres::Lsn;
 use walrelay_postgres::tokio_postgres::Row;
-use walrelay_postgres::tokio_postgres::types::{PgLsn, Type};
+use walrelay_postgres::tokio_postgres::types::Type;
 
 use super::Store;
 use crate::failure::{Failure, Result};
@@ -25,6 +25,8 @@ pub struct State {
     pub holder: Option<i64>,
     /// How many records were stored.
     pub writes: i64,
+    /// The number of the last one that parked an event.
+    pub parking_record: i64,
     /// None without a slot.
     pub position: Option<Lsn>,
     /// Every event committed up to then is done.
@@ -66,12 +68,15 @@ impl Store {
         )
     }
 
+    pub async fn rename_producers(&self) -> Result<()> {
+        let sql = "update walrelay.relay set incarnation = default where name = $1";
+        self.durably(self.run(sql, &[&self.name])).await
+    }
+
     /// Only once its ledger is loaded: a take-over that failed halfway must not pass for that.
     pub async fn set_holder(&self, epoch: i64, holder: i64) -> Result<()> {
         let sql = "update walrelay.relay set holder = $3 where name = $1 and epoch = $2";
-        self.query(sql, &[&self.name, &epoch, &holder])
-            .await
-            .map(drop)
+        self.run(sql, &[&self.name, &epoch, &holder]).await
     }
 
     /// Returns once every commit that the stream has brought so far is on the synchronous standbys.
@@ -92,12 +97,11 @@ impl Store {
 
     /// Makes a stop outlast a restart, where its cause leaves no trace.
     pub async fn halt(&self, cause: &str) -> Result<()> {
-        self.query(
+        self.run(
             "update walrelay.relay set halted = $2 where name = $1",
             &[&self.name, &cause],
         )
         .await
-        .map(drop)
     }
 
     /// Takes the lock that lets one polling relay be active, for as long as this connection answers.
@@ -107,30 +111,25 @@ impl Store {
             timeout.as_millis()
         ))
         .await?;
-        Ok(self
-            .one(
-                "select pg_try_advisory_lock(hashtext('walrelay'), hashtext($1))",
-                &[&self.name],
-            )
-            .await?
-            .try_get(0)?)
+        self.value(
+            "select pg_try_advisory_lock(hashtext('walrelay'), hashtext($1))",
+            &[&self.name],
+        )
+        .await
     }
 
     pub async fn end_overlap(&self, until: Lsn) -> Result<()> {
         let sql =
             "update walrelay.relay set overlap_until = null where name = $1 and overlap_until = $2";
-        self.query(sql, &[&self.name, &PgLsn::from(until)])
-            .await
-            .map(drop)
+        self.run(sql, &[&self.name, &until]).await
     }
 
     pub async fn end_recovery(&self) -> Result<()> {
-        self.query(
+        self.run(
             "update walrelay.relay set phase = 'ready' where name = $1",
             &[&self.name],
         )
         .await
-        .map(drop)
     }
 
     /// From here until the recovery ends, no relay starts. A repeat remembers `since`.
@@ -147,20 +146,20 @@ impl Store {
         self.query(&sql, &[&self.name, &since]).await?;
         let sql = "select pg_drop_replication_slot(slot_name) from pg_replication_slots
             where slot_name = $1::text and not $2";
-        self.query(sql, &[&self.name, &keep_slot]).await.map(drop)
+        self.run(sql, &[&self.name, &keep_slot]).await
     }
 }
 
 impl State {
     fn read(row: &Row) -> Result<Self> {
-        let position = |(lsn, ordinal): (PgLsn, i64)| Position {
-            commit_lsn: lsn.into(),
+        let position = |(lsn, ordinal): (Lsn, i64)| Position {
+            commit_lsn: lsn,
             ordinal,
         };
         let through = row
             .try_get::<_, Option<_>>("through_lsn")?
             .zip(row.try_get("through_ordinal")?);
-        let lsns: Vec<PgLsn> = row.try_get("except_lsns")?;
+        let lsns: Vec<Lsn> = row.try_get("except_lsns")?;
         let except = lsns
             .into_iter()
             .zip(row.try_get::<_, Vec<i64>>("except_ordinals")?);
@@ -174,15 +173,14 @@ impl State {
             epoch: row.try_get("epoch")?,
             holder: row.try_get("holder")?,
             writes: row.try_get("writes")?,
-            position: row.try_get::<_, Option<PgLsn>>("position")?.map(Lsn::from),
+            parking_record: row.try_get("parking_record")?,
+            position: row.try_get("position")?,
             done_until: row.try_get("done_until")?,
             progress: Progress {
                 through: through.map(position),
                 except: except.map(position).collect(),
             },
-            overlap_until: row
-                .try_get::<_, Option<PgLsn>>("overlap_until")?
-                .map(Lsn::from),
+            overlap_until: row.try_get("overlap_until")?,
         })
     }
 }

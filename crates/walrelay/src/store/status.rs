@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
+use walrelay_postgres::Lsn;
 use walrelay_postgres::tokio_postgres::Row;
-use walrelay_postgres::tokio_postgres::types::PgLsn;
 
 use super::survey::AWAITED_SLOTS;
 use super::{Outbox, Store};
@@ -58,7 +58,7 @@ impl Store {
     /// Shows, for as long as this connection lasts, that a relay holds the slot or wants it.
     pub async fn announce_relay(&self) -> Result<()> {
         let sql = "select pg_advisory_lock_shared(hashtext('walrelay present'), hashtext($1))";
-        self.query(sql, &[&self.name]).await.map(drop)
+        self.run(sql, &[&self.name]).await
     }
 
     pub async fn connected_relays(&self) -> Result<i64> {
@@ -76,9 +76,8 @@ impl Store {
             where name = $1 and epoch = $2 and (blocker, waiting_since) is distinct from ($3, $4)
             returning set_config('synchronous_commit', 'off', true)";
         let blocker = blocker.map(|blocker| serde_json::json!(blocker).to_string());
-        self.query(sql, &[&self.name, &epoch, &blocker, &waiting_since])
+        self.run(sql, &[&self.name, &epoch, &blocker, &waiting_since])
             .await
-            .map(drop)
     }
 
     pub async fn status(&self) -> Result<Status> {
@@ -148,13 +147,13 @@ fn wal(row: &Row) -> Result<Option<Wal>> {
         let count: Option<i64> = row.try_get(column)?;
         Ok(count.map(|count| count.max(0).cast_unsigned()))
     };
-    let position: Option<PgLsn> = row.try_get("position")?;
+    let position: Option<Lsn> = row.try_get("position")?;
     let (Some(position), Some(lag), Some(retained)) = (position, bytes("lag")?, bytes("retained")?)
     else {
         return Ok(None);
     };
     Ok(Some(Wal {
-        position: position.into(),
+        position,
         lag,
         retained,
         room: bytes("safe_wal_size")?,

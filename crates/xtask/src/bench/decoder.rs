@@ -11,13 +11,16 @@ use anyhow::{Result, bail, ensure};
 use bytes::BytesMut;
 use postgres_protocol::message::backend::{ERROR_RESPONSE_TAG, READY_FOR_QUERY_TAG};
 use postgres_protocol::message::frontend;
+use socket2::SockRef;
 
 use super::outbox::{DATABASE, SLOT};
 use super::publisher::dial;
 
 const COPY_BOTH_RESPONSE_TAG: u8 = b'W';
-/// Waking a reader for every message would cost the walsender half its rate.
-const PAUSE: Duration = Duration::from_millis(1);
+/// The walsender is fastest while the receiver's buffer is full, since the kernel then gathers its
+/// small writes. So the buffer is small, and the reader comes for them in bursts.
+const RECEIVE_BUFFER: usize = 64 * 1024;
+const PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Decoder {
     socket: BufReader<TcpStream>,
@@ -33,6 +36,7 @@ impl Decoder {
             read: 0,
             total,
         };
+        SockRef::from(decoder.socket.get_ref()).set_recv_buffer_size(RECEIVE_BUFFER)?;
         let parameters = [
             ("user", "postgres"),
             ("database", DATABASE),
@@ -81,7 +85,7 @@ impl Decoder {
         while self.read < self.total {
             let length = self.discard()?;
             report(self.read.min(self.total) as f64 / self.total as f64);
-            if length < self.socket.capacity() {
+            if length < RECEIVE_BUFFER / 16 {
                 thread::sleep(PAUSE);
             }
         }

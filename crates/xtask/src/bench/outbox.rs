@@ -32,7 +32,7 @@ const RESTORE_STATE: &str = "
     do $$ begin
         execute (select format('update walrelay.relay set (%1$s) = (select %1$s from first_state)',
                 string_agg(quote_ident(attname), ', '))
-            from pg_attribute where attrelid = 'first_state'::regclass and attnum > 0);
+            from pg_attribute where attrelid = 'walrelay.relay'::regclass and attnum > 0 and attgenerated = '');
     end $$";
 
 pub struct Outbox {

@@ -78,13 +78,8 @@ async fn replication(mut topic: Topic<'_>, store: &Store, server: &Server, optio
     if server.senders.free() == 0 {
         return topic.skip("no WAL sender is free to try a login with");
     }
-    let log_in = async {
-        let timeout = options.delivery.link_timeout;
-        let mut connection = store.session().replication(timeout).await?;
-        Ok::<_, Failure>(connection.identify_system().await?)
-    };
     let role = &server.role;
-    match log_in.await {
+    match store.walsender(options.delivery.link_timeout).await {
         Ok(_) => topic.ok(format!("{role} can open a replication connection")),
         Err(failure) if failure.has_sqlstate(&[INSUFFICIENT_PRIVILEGE]) => topic.error(
             format!("{role} may not open a replication connection"),

@@ -5,7 +5,7 @@ use walrelay_core::Shard;
 use super::report::Topic;
 use crate::config::{Options, Source};
 use crate::failure::Result;
-use crate::store::{Server, Store, Turn, shard_list};
+use crate::store::{Server, Store, shard_list};
 
 const FIRST_WITH_ROW_FILTERS: i32 = 150_000;
 
@@ -15,8 +15,8 @@ pub async fn check(
     server: &Server,
     options: &Options,
 ) -> Result<()> {
-    let family = store.family().await?;
-    if family.iter().any(|member| member.turn != Turn::Now) {
+    let gaps = store.gaps().await?;
+    if gaps.is_changing {
         topic.warn(
             "a change of the number of shards is not finished, and its slots hold WAL",
             "if `walrelay reshard` was interrupted, run it again",
@@ -26,7 +26,7 @@ pub async fn check(
     if shard.is_whole() {
         return Ok(());
     }
-    let (gaps, uses_slots) = (store.gaps().await?, options.database.source == Source::Wal);
+    let uses_slots = options.database.source == Source::Wal;
     let (needed, free) = (gaps.not_set_up.len(), server.slots.free());
     if uses_slots && server.version < FIRST_WITH_ROW_FILTERS {
         topic.error(

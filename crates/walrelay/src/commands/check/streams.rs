@@ -68,7 +68,13 @@ async fn inspect(
         )),
     }
     for partition in &partitions {
-        cluster.try_publisher(partition).await?;
+        match cluster.try_publisher(partition).await {
+            Err(LinkError::Refused { problem, remedy }) => {
+                report.on("permissions").error(problem, remedy);
+                return Ok(());
+            }
+            tried => tried?,
+        }
     }
     report
         .on("permissions")

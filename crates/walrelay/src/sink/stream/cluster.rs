@@ -9,7 +9,8 @@ use std::task::Poll;
 use futures_util::future::join_all;
 use rabbitmq_stream_protocol::commands::declare_publisher::DeclarePublisherCommand;
 use rabbitmq_stream_protocol::commands::delete_publisher::DeletePublisherCommand;
-use rabbitmq_stream_protocol::commands::metadata::MetadataCommand;
+use rabbitmq_stream_protocol::commands::metadata::{Broker as Node, MetadataCommand};
+use rabbitmq_stream_protocol::commands::query_offset::QueryOffsetRequest;
 use rabbitmq_stream_protocol::commands::query_publisher_sequence::QueryPublisherRequest;
 use rabbitmq_stream_protocol::{ResponseCode, ResponseKind};
 
@@ -120,6 +121,23 @@ impl<'a> Cluster<'a> {
         self.last_id(stream, reply)
     }
 
+    /// The offset that is stored in the stream under that name.
+    pub(super) async fn offset(
+        &mut self,
+        seat: Seat,
+        stream: &str,
+        name: &str,
+    ) -> Result<Option<u64>, LinkError> {
+        let ask = QueryOffsetRequest::new(CORRELATION, name.into(), stream.into());
+        let reply = self.links[seat.link].call(ask).await?;
+        match (reply.refusal(), reply.kind) {
+            (None, ResponseKind::QueryOffset(answer)) => Ok(Some(answer.from_response())),
+            (None, _) => Err(unexpected("offset")),
+            (Some(ResponseCode::OffsetNotFound), _) => Ok(None),
+            (Some(code), _) => Err(self.refusal(stream, code)),
+        }
+    }
+
     pub(super) async fn undeclare(&mut self, seat: Seat) -> Result<(), LinkError> {
         self.links[seat.link]
             .call(DeletePublisherCommand::new(CORRELATION, seat.id))
@@ -167,7 +185,17 @@ impl<'a> Cluster<'a> {
             .brokers
             .iter()
             .find(|node| node.reference == found.leader_reference);
+        let namesakes = |of: &Node| {
+            let nodes = metadata.brokers.iter();
+            nodes
+                .filter(|node| (&node.host, node.port) == (&of.host, of.port))
+                .count()
+        };
         match (&found.code, leader) {
+            (ResponseCode::Ok, Some(leader)) if namesakes(leader) > 1 => Err(refused(
+                format!("several nodes advertise the address of the leader of stream {stream:?}"),
+                "give each its own stream.advertised_host; the relay needs no route to those",
+            )),
             (ResponseCode::Ok, Some(leader)) => Ok(Some(Placement {
                 leader: (leader.host.clone(), leader.port),
                 nodes: metadata.brokers.len(),
@@ -223,12 +251,7 @@ impl<'a> Cluster<'a> {
         for broker in self.brokers.iter().chain([&advertised]) {
             for _ in 0..=2 * nodes {
                 match Link::connect(broker, self.options).await {
-                    Ok(link)
-                        if link.address == *leader
-                            && link.cluster_name == self.links[0].cluster_name =>
-                    {
-                        return Ok(link);
-                    }
+                    Ok(link) if link.address == *leader => return Ok(link),
                     Ok(mut other) => other.close().await,
                     Err(error) => {
                         cause = error.to_string();

@@ -37,7 +37,6 @@ pub struct Link {
     pub wire: Wire,
     pub frame_max: usize,
     pub address: Address,
-    pub cluster_name: String,
     /// The first two numbers of the broker's version.
     pub version: (u32, u32),
     /// How many publisher ids are taken.
@@ -59,7 +58,6 @@ impl Link {
                 wire: Wire::new(broker.dial().await?, HEARTBEAT, limit),
                 frame_max: 0,
                 address: Address::default(),
-                cluster_name: String::new(),
                 version: (0, 0),
                 publishers: 0,
                 limit,
@@ -130,7 +128,6 @@ impl Link {
         let version = property(&peer.server_properties, "version");
         let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
         self.version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
-        self.cluster_name = property(&peer.server_properties, "cluster_name");
         Ok(())
     }
 
@@ -188,7 +185,9 @@ impl Link {
             return Ok(None);
         };
         if length > MAX_FRAME {
-            return Err(unexpected("frame of the stream protocol"));
+            return Err(unexpected(
+                "frame of the stream protocol, whose usual port is 5552,",
+            ));
         }
         let Some(frame) = inbox.get(..size_of::<u32>() + length as usize) else {
             return Ok(None);

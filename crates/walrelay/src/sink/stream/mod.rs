@@ -8,10 +8,11 @@
 //!    was stored before it was used: see `numbering`.
 //! 2. **No id is passed over.** Events go in the ledger's order, each stream's on one connection to its
 //!    leader. After any fault all that is unconfirmed goes again. A parked event is stored before a
-//!    later one goes, or a restart could find it sendable and its id passed.
+//!    later one goes, or a restart could find it sendable and its id passed. For a restore that loses
+//!    that record, see `relay::witness`.
 //! 3. **The broker's last id is of this history**, before a lower one is sent: see `relay::lineage`.
-//! 4. **A confirm counts once the broker's last id is known to be no higher than the relay's own.**
-//!    Otherwise a relay on a copy of the database is writing under the same name.
+//! 4. **A confirm counts once the broker's last id from just before the publish is accounted for.**
+//!    Otherwise a relay on a copy of the database may be writing under the same name.
 //!
 //! `rabbitmq-stream-protocol`, the codec under `rabbitmq-stream-client`, reads and writes the commands.
 //! That client's own producer does not reconnect, leaves confirms pending when its link ends, and does
@@ -30,20 +31,13 @@ use tracing::info;
 
 pub use self::cluster::Cluster;
 use self::producers::Fault;
-use self::publisher::Publisher;
+use self::publisher::{Publisher, doubt};
 pub use self::topology::fixed_streams;
 use super::{Broker, Ending, LinkError, stopping};
 use crate::config::Options;
 use crate::relay::Hub;
 
-/// `holes` counts the publishes that a broker has refused while it may have taken later ones. Each
-/// changes the producer names, which repeats some events and loses none.
-pub(super) async fn serve(
-    brokers: &[Broker<'_>],
-    options: &Options,
-    hub: &Hub,
-    holes: &mut u32,
-) -> Ending {
+pub(super) async fn serve(brokers: &[Broker<'_>], options: &Options, hub: &Hub) -> Ending {
     let connect = async {
         let mut cluster = Cluster::connect(&brokers[0], brokers, options).await?;
         for (name, shape) in fixed_streams(options) {
@@ -59,12 +53,15 @@ pub(super) async fn serve(
         () = stopping(hub) => return Ending::Stopped,
     };
     info!(broker = %brokers[0], "connected to the broker");
-    match Publisher::new(cluster, hub, *holes).run().await {
+    match Publisher::new(cluster, hub).run().await {
         Ok(ending) => ending,
-        Err(Fault::Overtaken) => Ending::Again,
+        Err(Fault::Overtaken { series, last_id }) => {
+            hub.update(|shared| doubt(shared, series, last_id));
+            Ending::Again
+        }
         Err(Fault::Link(error)) => Ending::Failed(error),
         Err(Fault::Hole(error)) => {
-            *holes += 1;
+            hub.update(|shared| shared.lineage.has_hole = true);
             Ending::Failed(error)
         }
     }

@@ -56,7 +56,16 @@ fn of_commit(commit: Commit, ordinal: u64) -> (Series, u64) {
 }
 
 impl Series {
-    /// The commit that an id names, in the one series that another history can share.
+    pub fn name(self, stem: &str) -> String {
+        format!("{stem}-{self}")
+    }
+
+    /// Whether another history can write under its name.
+    pub fn is_contested(self) -> bool {
+        matches!(self, Self::Era(_))
+    }
+
+    /// The commit that an id names, in a series that is contested.
     pub fn mark(self, id: u64) -> Option<Mark> {
         match self {
             Self::Era(era) => Some(Mark {

@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 
 use bytes::BufMut;
+use rabbitmq_stream_protocol::commands::store_offset::StoreOffset;
 use walrelay_core::ledger::Ticket;
 
 use super::cluster::{Seat, ask_last_id};
 use super::link::Link;
+use super::numbering::Series;
 use crate::sink::LinkError;
 
 const PUBLISH: u16 = 2;
@@ -18,10 +20,11 @@ pub const OVERHEAD: usize = FRAME_HEAD + 8 + 2 + 255 + 4;
 pub struct Producer {
     pub stream: String,
     pub seat: Seat,
-    /// Empty until it is declared.
-    pub name: String,
-    /// Whether another history could write under its name.
-    is_contested: bool,
+    /// None until it is declared.
+    series: Option<Series>,
+    /// The part of its name that every series shares, under which its witness is stored.
+    stem: String,
+    witness: Option<u64>,
     /// The highest id that the broker may have from this history.
     highest: u64,
     /// Up to here a confirm means that the broker has this very event.
@@ -32,6 +35,14 @@ pub struct Producer {
     staged: Vec<u8>,
     /// Where the last of them starts, whether it has filter values, and its number of messages.
     open_frame: Option<(usize, bool, u32)>,
+}
+
+/// One for the broker's last id, asked just before a batch.
+pub struct Question {
+    pub series: Series,
+    /// A higher answer is another writer's, and has made the broker drop events.
+    pub harmless_until: u64,
+    batch_end: u64,
 }
 
 pub struct Publish {
@@ -46,8 +57,9 @@ impl Producer {
         Self {
             stream,
             seat,
-            name: String::new(),
-            is_contested: false,
+            series: None,
+            stem: String::new(),
+            witness: None,
             highest: 0,
             vouched: 0,
             outstanding: VecDeque::new(),
@@ -57,9 +69,13 @@ impl Producer {
     }
 
     /// `last_id` is the broker's.
-    pub fn handle_declared(&mut self, name: String, last_id: u64, is_contested: bool) {
-        (self.name, self.highest, self.is_contested) = (name, last_id, is_contested);
-        self.vouched = if is_contested { 0 } else { u64::MAX };
+    pub fn handle_declared(&mut self, stem: &str, series: Series, last_id: u64) {
+        (self.stem, self.series, self.highest) = (stem.into(), Some(series), last_id);
+        self.vouched = if series.is_contested() { 0 } else { u64::MAX };
+    }
+
+    pub fn is_declared(&self) -> bool {
+        self.series.is_some()
     }
 
     pub fn has_staged(&self) -> bool {
@@ -108,28 +124,48 @@ impl Producer {
         });
     }
 
-    /// Queues what is staged. If it asks for the broker's last id too, it returns the id that the
-    /// answer vouches for.
-    pub fn send(&mut self, link: &mut Link) -> Result<Option<u64>, LinkError> {
+    /// Queues what is staged, and returns the question that goes before it, if one does.
+    pub fn send(
+        &mut self,
+        link: &mut Link,
+        witness: Option<u64>,
+    ) -> Result<Option<Question>, LinkError> {
+        if let Some(offset) = witness
+            && self.witness.replace(offset) != witness
+        {
+            link.queue(StoreOffset::new(
+                self.stem.clone(),
+                self.stream.clone(),
+                offset,
+            ))?;
+        }
+        let first_new = self
+            .outstanding
+            .partition_point(|publish| publish.id <= self.highest);
+        let below_new = self
+            .outstanding
+            .get(first_new)
+            .map(|publish| publish.id - 1);
+        let batch_end = self.outstanding.back().map_or(0, |publish| publish.id);
+        let contested = self.series.filter(|series| series.is_contested());
+        let question = contested.map(|series| Question {
+            series,
+            harmless_until: below_new.unwrap_or(self.highest),
+            batch_end,
+        });
+        if let Some(series) = contested {
+            link.queue(ask_last_id(&self.stream, &series.name(&self.stem)))?;
+        }
         link.wire.outbox.append(&mut self.staged);
         // One of thousands of streams must not keep the room of its largest batch.
         self.staged.shrink_to(1024);
-        self.open_frame = None;
-        let last = self.outstanding.back().map_or(0, |publish| publish.id);
-        self.highest = self.highest.max(last);
-        if self.is_contested {
-            link.queue(ask_last_id(&self.stream, &self.name))?;
-        }
-        Ok(self.is_contested.then_some(last))
+        (self.open_frame, self.highest) = (None, self.highest.max(batch_end));
+        Ok(question)
     }
 
-    /// Tells whether the broker's last id is one that the relay can account for.
-    pub fn handle_last_id(&mut self, last_id: u64, asked_after: u64) -> bool {
-        let is_ours = last_id <= self.highest;
-        if is_ours {
-            self.vouched = asked_after;
-        }
-        is_ours
+    /// The answer to it was harmless.
+    pub fn vouch(&mut self, question: &Question) {
+        self.vouched = question.batch_end;
     }
 
     /// Those of duplicates can come out of order.

@@ -10,7 +10,7 @@ use walrelay_core::{Message, StreamShape, stable_hash};
 use super::cluster::Seat;
 use super::link::unexpected;
 use super::numbering::Series;
-use super::producer::{OVERHEAD, Producer, Publish};
+use super::producer::{OVERHEAD, Producer, Publish, Question};
 use super::topology::partition;
 use super::{Cluster, encode};
 use crate::sink::LinkError;
@@ -23,8 +23,8 @@ pub struct Producers {
     targets: BTreeMap<String, Target>,
     all: Vec<Producer>,
     by_seat: HashMap<Seat, usize>,
-    /// For each link, the producers that await the broker's last id, and what each had sent by then.
-    questions: BTreeMap<usize, VecDeque<(usize, u64)>>,
+    /// For each link, the producers that await the broker's last id.
+    questions: BTreeMap<usize, VecDeque<(usize, Question)>>,
     staged: Staged,
     /// How many publishes are sent and not delivered.
     in_flight: usize,
@@ -46,6 +46,14 @@ struct Staged {
     last: Option<Ticket>,
 }
 
+/// What the broker has from a target's producers.
+#[derive(Default)]
+pub struct Found {
+    /// The highest.
+    pub last_id: u64,
+    pub witnesses: Vec<u64>,
+}
+
 pub enum Staging {
     Done,
     Undeclared,
@@ -54,10 +62,13 @@ pub enum Staging {
 
 pub enum Fault {
     Link(LinkError),
-    /// A publish was refused, and a later one may have been taken.
+    /// An id was passed over, and a later one may have been taken.
     Hole(LinkError),
-    /// Someone else writes under the relay's name.
-    Overtaken,
+    /// Someone else has written this id under the relay's name.
+    Overtaken {
+        series: Series,
+        last_id: u64,
+    },
 }
 
 impl Producers {
@@ -82,15 +93,14 @@ impl Producers {
         oldest.filter(|_| self.has_in_flight())
     }
 
-    /// Names the target's producers for `series`, and returns the highest id that the broker has from
-    /// them. Nothing may be staged or in flight.
+    /// Names the target's producers for `series`. Nothing may be staged or in flight.
     pub async fn declare(
         &mut self,
         cluster: &mut Cluster<'_>,
         (name, shape): (&str, &StreamShape),
         series: Series,
         routing: &[u8],
-    ) -> Result<u64, LinkError> {
+    ) -> Result<Found, LinkError> {
         let producers = match self.targets.get(name) {
             Some(target) => target.producers.clone(),
             None => self.seat(cluster, name, shape).await?,
@@ -109,23 +119,30 @@ impl Producers {
             .map(|producer| producer.stream.as_bytes())
             .chain([routing])
             .collect();
-        let name = format!(
-            "{}-{:016x}-{series}",
+        let stem = format!(
+            "{}-{:016x}",
             cluster.options.database.name,
             stable_hash(&parts)
         );
-        let mut highest = 0;
+        let (name, mut found) = (series.name(&stem), Found::default());
         for producer in producers {
-            if !producer.name.is_empty() {
+            if producer.is_declared() {
                 cluster.undeclare(producer.seat).await?;
             }
             let last_id = cluster
                 .declare(producer.seat, &producer.stream, &name)
                 .await?;
-            producer.handle_declared(name.clone(), last_id, series.mark(last_id).is_some());
-            highest = highest.max(last_id);
+            producer.handle_declared(&stem, series, last_id);
+            found.last_id = found.last_id.max(last_id);
+            if last_id > 0 {
+                found.witnesses.extend(
+                    cluster
+                        .offset(producer.seat, &producer.stream, &stem)
+                        .await?,
+                );
+            }
         }
-        Ok(highest)
+        Ok(found)
     }
 
     /// Lets the producers that were just declared publish.
@@ -186,16 +203,16 @@ impl Producers {
         Staging::Done
     }
 
-    pub fn send(&mut self, cluster: &mut Cluster) -> Result<(), LinkError> {
+    pub fn send(&mut self, cluster: &mut Cluster, witness: Option<u64>) -> Result<(), LinkError> {
         let staged = std::mem::take(&mut self.staged);
         self.in_flight += staged.events;
         for index in staged.producers {
             let link = self.all[index].seat.link;
-            if let Some(asked_after) = self.all[index].send(&mut cluster.links[link])? {
+            if let Some(question) = self.all[index].send(&mut cluster.links[link], witness)? {
                 self.questions
                     .entry(link)
                     .or_default()
-                    .push_back((index, asked_after));
+                    .push_back((index, question));
             }
         }
         Ok(())
@@ -238,11 +255,13 @@ impl Producers {
                     }
                     _ => {
                         let question = self.questions.get_mut(&link).and_then(VecDeque::pop_front);
-                        let (index, asked_after) = question.ok_or_else(|| unexpected("confirm"))?;
+                        let (index, question) = question.ok_or_else(|| unexpected("confirm"))?;
                         let last_id = cluster.last_id(&self.all[index].stream, reply)?;
-                        if !self.all[index].handle_last_id(last_id, asked_after) {
-                            return Err(Fault::Overtaken);
+                        if last_id > question.harmless_until {
+                            let series = question.series;
+                            return Err(Fault::Overtaken { series, last_id });
                         }
+                        self.all[index].vouch(&question);
                         index
                     }
                 };

@@ -6,9 +6,9 @@ use tokio::time::interval;
 use walrelay_core::StreamShape;
 use walrelay_core::ledger::{Outcome, Ticket};
 
-use super::Cluster;
 use super::numbering::{Series, number};
-use super::producers::{Fault, Producers, Staging};
+use super::producers::{Fault, Found, Producers, Staging};
+use super::{Cluster, refused};
 use crate::relay::{Hub, Shared};
 use crate::sink::deadline::Deadline;
 use crate::sink::{Ending, stopping};
@@ -17,11 +17,12 @@ pub struct Publisher<'a> {
     cluster: Cluster<'a>,
     producers: Producers,
     hub: &'a Hub,
-    holes: u32,
     /// The tenure in which the producers were declared.
     epoch: Option<i64>,
     /// What the next event needs, once all before it are delivered.
     undeclared: Option<Undeclared>,
+    /// The next event is unsendable. Parked now, it would block earlier ones of its key after a restart.
+    awaits_key: bool,
 }
 
 struct Undeclared {
@@ -32,14 +33,14 @@ struct Undeclared {
 }
 
 impl<'a> Publisher<'a> {
-    pub fn new(cluster: Cluster<'a>, hub: &'a Hub, holes: u32) -> Self {
+    pub fn new(cluster: Cluster<'a>, hub: &'a Hub) -> Self {
         Self {
             cluster,
             producers: Producers::default(),
             hub,
-            holes,
             epoch: None,
             undeclared: None,
+            awaits_key: false,
         }
     }
 
@@ -80,7 +81,10 @@ impl<'a> Publisher<'a> {
     }
 
     fn takes_more(&self) -> bool {
-        self.undeclared.is_none() && self.producers.takes_more() && !self.cluster.is_congested()
+        self.undeclared.is_none()
+            && !self.awaits_key
+            && self.producers.takes_more()
+            && !self.cluster.is_congested()
     }
 
     /// One turn with the ledger.
@@ -88,6 +92,7 @@ impl<'a> Publisher<'a> {
         let now = Instant::now();
         let deliver = |ticket| shared.settle(ticket, Outcome::Confirmed, now);
         self.producers.take_replies(&mut self.cluster, deliver)?;
+        self.awaits_key &= self.producers.has_in_flight() || self.producers.last_staged().is_some();
         // A fault in declaring would come back with the next event.
         if self.producers.has_in_flight()
             || shared.ledger.size().events == 0
@@ -105,6 +110,9 @@ impl<'a> Publisher<'a> {
             match self.stage(shared, ticket) {
                 Staging::Done => drop(shared.ledger.poll_publish()),
                 Staging::Undeclared => {}
+                Staging::Unsendable(_) if shared.ledger.follows_in_flight(ticket) => {
+                    self.awaits_key = true
+                }
                 Staging::Unsendable(detail) => {
                     shared.ledger.poll_publish();
                     shared.settle(ticket, Outcome::Unsendable(detail), now);
@@ -115,7 +123,9 @@ impl<'a> Publisher<'a> {
             Some(last) if shared.ledger.has_unrecorded_before(last) => {
                 shared.sink_awaits_record = true
             }
-            Some(_) => self.producers.send(&mut self.cluster)?,
+            Some(_) => self
+                .producers
+                .send(&mut self.cluster, shared.witness.offset())?,
             None => {}
         }
         Ok(())
@@ -159,38 +169,41 @@ impl<'a> Publisher<'a> {
             first_id,
         }: Undeclared,
     ) -> Result<(), Fault> {
-        let routing = format!(
-            "{} {}",
-            self.hub.read(|shared| shared.lineage.routing),
-            self.holes
-        );
-        let declare = self.producers.declare(
-            &mut self.cluster,
-            (&stream, &shape),
-            series,
-            routing.as_bytes(),
-        );
-        let last_id = declare.await?;
+        let routing = self.hub.read(|shared| shared.lineage.routing).to_be_bytes();
+        let declare =
+            self.producers
+                .declare(&mut self.cluster, (&stream, &shape), series, &routing);
+        let Found { last_id, witnesses } = declare.await?;
         self.hub.update(|shared| {
-            let is_in_window = || {
-                shared
-                    .ledger
-                    .unsettled()
-                    .any(|(origin, event)| number(origin, event) == Some((series, last_id)))
-            };
-            match series.mark(last_id) {
-                Some(mark)
-                    if last_id >= first_id
-                        && shared.lineage.proven < Some(mark)
-                        && !is_in_window() =>
-                {
-                    shared.lineage.doubt = Some(mark);
-                }
-                _ => self.producers.trust(&stream, series),
+            let drops_ids = last_id >= first_id;
+            // Without a lease another relay may have been at work. The next turn declares anew.
+            if !may_publish(shared)
+                || is_outdated(self.epoch, shared)
+                || (drops_ids && doubt(shared, series, last_id))
+            {
+                return Ok(());
             }
-        });
-        Ok(())
+            if drops_ids && !witnesses.iter().all(|offset| shared.witness.knows(*offset)) {
+                return Err(Fault::Hole(refused(
+                    "a restore or a failover has lost dead letters that the stream has passed",
+                    "the relay sends those events, and repeats the ones after them",
+                )));
+            }
+            self.producers.trust(&stream, series);
+            Ok(())
+        })
     }
+}
+
+/// Asks for a proof of the commit that the broker's last id names, if it needs one, and tells so.
+pub fn doubt(shared: &mut Shared, series: Series, last_id: u64) -> bool {
+    let is_ours = |(origin, event)| number(origin, event) == Some((series, last_id));
+    let unproven = series
+        .mark(last_id)
+        .filter(|mark| shared.lineage.proven < Some(*mark));
+    let doubt = unproven.filter(|_| !shared.ledger.unsettled().any(is_ours));
+    shared.lineage.doubt = shared.lineage.doubt.max(doubt);
+    doubt.is_some()
 }
 
 /// A new tenure may have another ledger, or another history.
@@ -199,5 +212,5 @@ fn is_outdated(epoch: Option<i64>, shared: &Shared) -> bool {
 }
 
 fn may_publish(shared: &Shared) -> bool {
-    shared.may_publish(Instant::now()) && shared.lineage.doubt.is_none()
+    shared.may_publish(Instant::now()) && shared.lineage.is_settled()
 }

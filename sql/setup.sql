@@ -255,7 +255,7 @@ begin
         mostly_new boolean default false)
     returns bigint language plpgsql
     -- Fail where a policy would hide rows. The backlog looks empty to the planner while it is filled.
-    set row_security = off set enable_nestloop = off
+    set row_security = off set enable_nestloop = off set enable_bitmapscan = on
     as $enqueue$
     declare
         source constant regclass := (select table_oid from walrelay.outbox o where o.id = enqueue.outbox);

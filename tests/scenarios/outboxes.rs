@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use tokio::task::JoinHandle;
 use walrelay_tests::*;
 
-use crate::steps::{MEGABYTE, assert_once_each, stand_by, succeed, with_bindings};
+use crate::steps::{MEGABYTE, assert_once_each, stand_by, succeed, until_parked, with_bindings};
 
 type Settings<'a> = &'a [(&'a str, &'a str)];
 
@@ -109,11 +109,6 @@ async fn ids_left(scenario: &Scenario) -> Vec<String> {
 async fn until_status(scenario: &Scenario, id: u32, status: &str) {
     let sql = format!("SELECT status = '{status}' FROM outbox WHERE id = {id}");
     scenario.until(&sql).await;
-}
-
-async fn until_parked(scenario: &Scenario, id: &str) {
-    let parked = async || scenario.dead_letters().await.contains(id);
-    eventually(&format!("event {id} is parked"), parked).await;
 }
 
 /// An application that commits small transactions until it is stopped.

@@ -151,3 +151,8 @@ pub async fn rows_read(scenario: &Scenario, table: &str, is_complete: &str) -> u
     let read = format!("SELECT seq_tup_read + idx_tup_fetch {statistics}");
     scenario.value(&read).await.parse().unwrap()
 }
+
+pub async fn until_parked(scenario: &Scenario, id: &str) {
+    let parked = async || scenario.dead_letters().await.contains(id);
+    eventually(&format!("event {id} is parked"), parked).await;
+}

@@ -21,7 +21,7 @@ use walrelay_tests::*;
 pub use self::filtering::filtered;
 use self::stall::{Stall, kill_ahead};
 use crate::dead_letters::ids;
-use crate::steps::{deliver, succeed};
+use crate::steps::{deliver, succeed, until_parked};
 
 type Settings<'a> = &'a [(&'a str, &'a str)];
 
@@ -95,9 +95,4 @@ pub async fn contents(scenario: &Scenario, end: &str) -> Vec<Message> {
 async fn bodies(scenario: &Scenario, end: &str) -> Vec<Vec<u8>> {
     let messages = contents(scenario, end).await.into_iter();
     messages.map(|message| message.body).collect()
-}
-
-async fn until_parked(scenario: &Scenario, event: &Event) {
-    let parked = async || scenario.dead_letters().await.contains(&event.id);
-    eventually(&format!("event {} is parked", event.id), parked).await;
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::install::{announce, apt_install, cache, run};
+use crate::install::{announce, apt_install, cache, lock, run};
 
 /// PHP with PDO for Postgres and with php-amqplib.
 pub fn php() -> Result<PathBuf> {
@@ -49,13 +49,6 @@ pub fn python(requirements: &Path) -> Result<PathBuf> {
         .arg(requirements))?;
     File::create(complete)?;
     Ok(python)
-}
-
-/// The lock of the servers' installs, so that tests that start together install once.
-fn lock() -> Result<File> {
-    let lock = File::create(cache()?.join("lock"))?;
-    lock.lock()?;
-    Ok(lock)
 }
 
 fn succeeds(program: &str, arguments: &[&str]) -> bool {

@@ -1,12 +1,13 @@
 //! Finds the programs that test the monitoring and the deployments, and installs them if they are missing.
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::install::{announce, apt_install, cache, conda_install, is_complete, on_path, run};
+use crate::install::{
+    announce, apt_install, cache, conda_install, is_complete, lock, on_path, run,
+};
 
 /// conda-forge's Prometheus lacks it. Debian's is only unpacked, since installing it starts a server.
 pub fn promtool() -> Result<PathBuf> {
@@ -72,9 +73,7 @@ fn provide<T>(
     find: impl Fn() -> Option<T>,
     install: impl FnOnce() -> Result<()>,
 ) -> Result<T> {
-    // Tests that start together install once.
-    let lock = File::create(cache()?.join("lock"))?;
-    lock.lock()?;
+    let _lock = lock()?;
     let advice = || format!("put {what} on the PATH");
     if find().is_none() {
         install().with_context(advice)?;

@@ -37,7 +37,6 @@ pub enum MappingError {
 pub struct Mapping {
     outbox: Option<i32>,
     columns: Vec<Column>,
-    layout: Layout,
     roles: [Bound<Option<usize>>; Role::ALL.len()],
     pub(crate) debezium: Option<Bound<Router>>,
     pub(crate) transient: bool,
@@ -118,7 +117,6 @@ impl Mapping {
                 .map(|test| (find(&columns, &test.column, "--filter"), test.clone()))
                 .collect(),
             roles,
-            layout,
             columns,
         };
         mapping.debezium = rules.debezium.as_ref().map(|format| {
@@ -174,10 +172,6 @@ impl Mapping {
 
     pub fn outbox(&self) -> Option<i32> {
         self.outbox
-    }
-
-    pub fn layout(&self) -> Layout {
-        self.layout
     }
 
     pub fn stream_shape(&self) -> Option<&StreamShape> {

@@ -1,7 +1,7 @@
 //! The message that an event becomes.
 
 use std::borrow::Cow;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
@@ -129,6 +129,19 @@ impl Event {
 }
 
 impl<'a> Message<'a> {
+    /// As AMQP numbers it.
+    pub fn delivery_mode(&self) -> u8 {
+        if self.transient { 1 } else { 2 }
+    }
+
+    pub fn since_1970(&self) -> Option<Duration> {
+        Some(
+            self.timestamp?
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default(),
+        )
+    }
+
     /// None for a header that is absent or null.
     fn header_text(&self, name: &str) -> Option<String> {
         if let ("key", Some(key)) = (name, self.key) {

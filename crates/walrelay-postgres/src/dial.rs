@@ -130,7 +130,7 @@ fn tune(socket: &TcpStream, settings: &Settings) -> std::io::Result<()> {
     if is_local {
         // Enough without a network between. Once it is full, the kernel gathers the server's small
         // writes, which halves their cost.
-        socket.set_recv_buffer_size(256 * 1024)?;
+        socket.set_recv_buffer_size(96 * 1024)?;
     }
     #[cfg(target_os = "linux")]
     if settings.tcp_user_timeout.is_some() {

@@ -137,7 +137,7 @@ fn is_transient(error: &DatabaseError) -> bool {
 impl From<DatabaseError> for Failure {
     fn from(error: DatabaseError) -> Self {
         match error.code().map(|code| code.code()) {
-            // The files in sql/ raise WR and the exit status.
+            // sql/ raises this for wrong settings, and WR001 for what needs an operator.
             Some("WR002") => Self::Usage(error.to_string()),
             _ => Self::Database(error),
         }

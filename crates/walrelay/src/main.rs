@@ -44,7 +44,7 @@ async fn execute(Cli { command, options }: Cli) -> Result<()> {
     config::report_unused_options(&options, &command);
     match command {
         Command::Init(args) => commands::init(&options, &args).await,
-        Command::Sql(args) => set_up::print_sql(&options, &args),
+        Command::Sql(args) => commands::sql(&options, &args),
         Command::Check(args) => commands::check(&options, &args).await,
         Command::Run => relay::run(options.into()).await,
         Command::Status(args) => commands::status(&options, &args).await,

@@ -1,11 +1,11 @@
-//! Makes the schema, the publication and the slot, for `init`, `recover` and `--set-up at-start`.
+//! Makes the schema, the publication and the slot, for `init`, `recover`, `reshard` and `--set-up at-start`.
 
-use std::io::{Write, stdout};
 use std::time::Duration;
 
 use tracing::{info, warn};
 
-use crate::config::{DatabaseOptions, Options, SqlArgs, SqlPart};
+use crate::commands;
+use crate::config::{DatabaseOptions, Options, SqlArgs};
 use crate::failure::{Failure, INSUFFICIENT_PRIVILEGE, Result};
 use crate::scripts::Scripts;
 use crate::store::{State, Store};
@@ -45,7 +45,7 @@ pub async fn set_up_at_start(options: &Options, deadline: Duration) -> Result<()
                 part: None,
                 grant_to: Some(role),
             };
-            print_sql(options, &args)?;
+            commands::sql(options, &args)?;
             Err(Failure::Usage(format!(
                 "cannot set the relay up: {refusal}; have an administrator run the SQL on standard output, and start again"
             )))
@@ -80,24 +80,6 @@ pub async fn create_schema(store: &Store, options: &Options, with_tables: bool) 
     store.script(&scripts.setup()).await?;
     store.script("commit").await?;
     Ok(scripts)
-}
-
-pub fn print_sql(options: &Options, args: &SqlArgs) -> Result<()> {
-    let scripts = Scripts::for_all_shards(options);
-    let mut parts = Vec::new();
-    if args.part != Some(SqlPart::Slot) {
-        parts.extend(may_create_tables(options).then(|| scripts.outbox()));
-        parts.push(scripts.setup());
-        parts.extend(
-            args.grant_to
-                .as_ref()
-                .map(|role| Scripts::for_all_shards(options).granting_to(role).grants()),
-        );
-    }
-    if args.part != Some(SqlPart::Setup) {
-        parts.extend(scripts.slots());
-    }
-    Ok(write!(stdout(), "{}", parts.join("\n"))?)
 }
 
 /// Waits for open transactions as long as they last, and names them meanwhile.

@@ -1,6 +1,7 @@
 //! The rows that are in the table at `init`.
 
 use super::*;
+use crate::steps::rows_read;
 
 const SEND: (&str, &str) = ("WALRELAY_EXISTING", "send");
 
@@ -90,4 +91,20 @@ async fn a_row_deleted_before_its_turn_is_named_and_the_rest_go_on() {
     let relay = scenario.run(&[]).await;
     assert_once_each(&scenario, 3).await;
     relay.wait_for(r#"["777"]"#).await;
+}
+
+#[tokio::test]
+async fn a_backlog_that_was_never_analysed_is_not_read_whole_for_each_batch() {
+    const ROWS: usize = 20_000;
+    let scenario = before_init(PLAIN, &[]).await;
+    commit(&scenario, &events(1..=ROWS as u32), &[]).await;
+    succeed(&scenario, &["init", "--existing", "send"]).await;
+    scenario
+        .sql("ALTER TABLE walrelay.backlog SET (autovacuum_enabled = off)")
+        .await;
+    let relay = scenario.run(&["--window-events", "256"]).await;
+    assert_once_each(&scenario, ROWS).await;
+    relay.stop().await;
+    let read = rows_read(&scenario, "backlog", &format!("n_tup_del = {ROWS}")).await;
+    assert!(read < 10 * ROWS, "{read} rows were read to send {ROWS}");
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::check::check;
+use crate::dead_letters::until_parked;
 use crate::steps::with_schema;
 
 #[tokio::test]
@@ -55,6 +56,8 @@ async fn another_number_of_shards_is_refused_since_it_would_overlap() {
     }
     assert_eq!(slots(&whole).await, [""]);
     assert_eq!(slots(&divided).await.len(), 2);
+    let unsaid = divided.walrelay(&["reshard"]).output().await;
+    unsaid.failure(2, &["how many shards"]);
     let beyond = whole.walrelay(&["run", "--shard=2/2"]).output().await;
     beyond.failure(2, &["from 0 to N - 1"]);
 }
@@ -142,4 +145,35 @@ async fn another_key_column_stops_each_shard_until_all_have_recovered() {
     ];
     scenario.commit(&Event::many(200, 0)).await;
     assert_eq!(scenario.check().await.delivered, 400);
+}
+
+#[tokio::test]
+async fn a_key_column_that_is_added_stops_the_shards_and_no_discarded_letter_comes_back() {
+    if !has_shards() {
+        return;
+    }
+    let scenario =
+        without_init("CREATE TABLE outbox (id uuid, topic text, payload json, headers jsonb)")
+            .await;
+    init(&scenario, 2, &[]).await;
+    let relays = run_all(&scenario, 2).await;
+    scenario.sql("INSERT INTO outbox SELECT gen_random_uuid(), 'a', '1', '[1]' FROM generate_series(1, 40)").await;
+    until_parked(&scenario, 40).await;
+    for index in 0..2 {
+        succeed(
+            &scenario,
+            &["dead-letters", "discard", "--all", "--yes", &flag(index, 2)],
+        )
+        .await;
+    }
+    scenario
+        .sql("ALTER TABLE outbox ADD key text DEFAULT 'one'; UPDATE outbox SET headers = NULL")
+        .await;
+    for (index, relay) in relays.iter().enumerate() {
+        relay.exit().await.failure(1, &["shards divide table"]);
+        succeed(&scenario, &["recover", &flag(index, 2)]).await;
+    }
+    let _relays = run_all(&scenario, 2).await;
+    scenario.commit(&Event::many(100, 20)).await;
+    assert_once_each(&scenario, 100).await;
 }

@@ -1,8 +1,9 @@
 //! Another number of shards: nothing is lost or repeated, and each key stays in order.
 
 use super::*;
-use crate::dead_letters::{order, refunds, unsendable, until_parked};
-use crate::steps::{start_a_slow_drain, while_committing, with_schema};
+use crate::dead_letters::{order, partly_bound, refunds, unsendable, until_parked};
+use crate::operating::blocked_by;
+use crate::steps::{start_a_slow_drain, until_delivered, while_committing, with_schema};
 
 fn reshard(scenario: &Scenario, count: usize) -> Relay {
     scenario.walrelay(&["reshard", &flag(0, count)]).spawn()
@@ -16,7 +17,7 @@ async fn assert_changes_under_load(scenario: &Scenario, counts: &[usize]) -> Vec
     let changes = async {
         for &count in &counts[1..] {
             let before = scenario.oracle.report().delivered;
-            crate::steps::until_delivered(scenario, before + 100).await;
+            until_delivered(scenario, before + 100).await;
             reshard(scenario, count).exit().await.success();
             for relay in &relays {
                 relay
@@ -106,7 +107,7 @@ async fn dead_letters_move_to_the_shard_of_their_key_and_still_hold_it() {
     if !has_shards() {
         return;
     }
-    let scenario = crate::dead_letters::partly_bound().await;
+    let scenario = partly_bound().await;
     scenario.watch_slot(false);
     let _relay = scenario.run(&[]).await;
     let keys = ["a", "b", "c", "d", "e", "f"];
@@ -144,7 +145,7 @@ async fn dead_letters_move_to_the_shard_of_their_key_and_still_hold_it() {
 }
 
 #[tokio::test]
-async fn an_interrupted_change_is_finished_or_undone_by_running_it_again() {
+async fn an_interrupted_change_holds_nothing_up_and_a_repeat_finishes_or_undoes_it() {
     if !has_shards() {
         return;
     }
@@ -156,19 +157,29 @@ async fn an_interrupted_change_is_finished_or_undone_by_running_it_again() {
         scenario
             .until("SELECT bool_or(ends_at IS NOT NULL) FROM walrelay.relay")
             .await;
-        change.kill().await;
+        // By now it holds no lock that the relay needs.
+        change.wait_for("nobody runs it").await;
+        change.signal(Signal::SIGSTOP);
         scenario.commit(&Event::many(100, 20)).await;
         let old = scenario.run(&[]).await;
+        blocked_by(&scenario, "resharding").await;
         old.wait_for("reading no further").await;
-        crate::operating::blocked_by(&scenario, "resharding").await;
+        change.kill().await;
+        assert_once_each(&scenario, 200).await;
+        assert!(
+            succeed(&scenario, &["status"])
+                .await
+                .contains("run it again")
+        );
 
+        scenario.commit(&Event::many(100, 20)).await;
         reshard(&scenario, wanted).exit().await.success();
         assert_eq!(slots(&scenario).await, names);
         let _relays = match wanted {
             1 => vec![old],
             _ => run_all(&scenario, wanted).await,
         };
-        assert_once_each(&scenario, 200).await;
+        assert_once_each(&scenario, 300).await;
     }
 }
 
@@ -186,4 +197,21 @@ async fn shards_with_nothing_to_deliver_need_not_run_and_a_forged_marker_stops_n
         .await;
     scenario.commit(&Event::many(100, 20)).await;
     assert_once_each(&scenario, 100).await;
+}
+
+#[tokio::test]
+async fn events_that_only_the_relays_own_settings_make_are_not_passed_over() {
+    if !has_shards() {
+        return;
+    }
+    let scenario = with_schema("").await;
+    scenario.watch_slot(false);
+    scenario.commit(&Event::many(10, 2)).await;
+    let change = scenario
+        .walrelay(&["reshard", &flag(0, 2), "--filter=topic=other"])
+        .spawn();
+    change.wait_for("nobody runs it").await;
+    let _relay = scenario.walrelay(&["run"]).spawn();
+    change.exit().await.success();
+    assert_once_each(&scenario, 10).await;
 }

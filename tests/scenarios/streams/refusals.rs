@@ -168,7 +168,7 @@ async fn a_body_larger_than_a_frame_is_parked_with_its_key_and_other_keys_go_on(
         order("bob"),
     ];
     scenario.commit(&events).await;
-    until_parked(&scenario, &events[3]).await;
+    until_parked(&scenario, &events[3].id).await;
     assert_eq!(scenario.check_allowing_dead_letters().await.delivered, 3);
     let letter = command_json(&scenario, &["show", &events[2].id]).await;
     assert!(
@@ -181,6 +181,19 @@ async fn a_body_larger_than_a_frame_is_parked_with_its_key_and_other_keys_go_on(
     scenario.oracle.excuse([&events[2].id]);
     scenario.check().await;
     assert_eq!(relay.count("the broker is unavailable"), 0);
+}
+
+#[tokio::test]
+async fn an_event_is_parked_only_after_the_earlier_ones_of_its_key_are_delivered() {
+    let scenario = on_stream(&[]).await;
+    // After a restart, an earlier event that was stored as open would be parked behind the later one.
+    scenario
+        .sql("ALTER TABLE walrelay.relay ADD CHECK (except_ordinals = '{}')")
+        .await;
+    let events = [order("ada"), order("ada").with_headers("[1]"), order("bob")];
+    scenario.commit(&events).await;
+    let _relay = scenario.run(&[]).await;
+    assert_eq!(scenario.check_allowing_dead_letters().await.delivered, 2);
 }
 
 #[tokio::test]

@@ -156,6 +156,44 @@ async fn a_relay_that_is_removed_and_set_up_again_under_its_name_drops_nothing()
 }
 
 #[tokio::test]
+async fn a_relay_that_one_on_a_copy_has_overtaken_stops_before_it_counts_a_dropped_event() {
+    let scenario = on_private_postgres(&[]).await;
+    let (files, copy) = (
+        snapshot(&scenario.postgres).await,
+        Postgres::private().await,
+    );
+    restore(&copy, &files).await;
+    let relay = scenario.run(&[]).await;
+    deliver(&scenario, &Event::many(1, 0)).await;
+
+    // The copy's one commit lies between the two that the relay will send together.
+    let twin = Writer::connect(&copy.url(&scenario.database), "outbox", &scenario.oracle)
+        .await
+        .unwrap();
+    twin.client
+        .batch_execute("SELECT pg_switch_wal()")
+        .await
+        .unwrap();
+    let _twin = scenario
+        .run(&["--database-url", &copy.url(&scenario.database)])
+        .await;
+    scenario.watch_slot(false);
+    twin.commit(&Event::many(1, 0)).await.unwrap();
+    scenario.check().await;
+    scenario.oracle.allow_reordering();
+    relay.signal(Signal::SIGSTOP);
+    for _ in 0..2 {
+        commit_missed(&scenario, 1).await;
+        scenario
+            .sql("SELECT pg_switch_wal(); CREATE TEMP TABLE filler (); SELECT pg_switch_wal()")
+            .await;
+    }
+    relay.signal(Signal::SIGCONT);
+    relay.exit().await.failure(1, &["history has forked"]);
+    assert_recovers(&scenario, &[]).await;
+}
+
+#[tokio::test]
 async fn relays_of_one_name_in_two_clusters_can_share_a_stream() {
     let (first, second) = tokio::join!(on_private_postgres(&[]), on_private_postgres(&[]));
     // One oracle for both. The first cluster's WAL is far ahead of the second's.

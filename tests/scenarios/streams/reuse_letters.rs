@@ -16,7 +16,7 @@ async fn park(scenario: &Scenario, events: &[Event]) {
     scenario.oracle.let_keys_overtake();
     let relay = scenario.run(FUSSY).await;
     scenario.commit(events).await;
-    until_parked(scenario, events.last().unwrap()).await;
+    until_parked(scenario, &events.last().unwrap().id).await;
     relay.stop().await;
 }
 
@@ -75,7 +75,7 @@ async fn a_letter_that_fails_again_beside_others_is_not_dropped_at_its_next_retr
     let relay = scenario.run(&["--property", "priority=x{key}"]).await;
     scenario.oracle.let_keys_overtake();
     scenario.commit(&events).await;
-    until_parked(&scenario, &events[1]).await;
+    until_parked(&scenario, &events[1].id).await;
     relay.stop().await;
 
     retry(&scenario, &events).await;
@@ -115,7 +115,7 @@ async fn an_event_whose_way_was_cleared_while_the_relay_was_down_is_not_dropped(
     let (scenario, obstacle) = (on_stream(&[]).await, [order("ada").with_headers("[1]")]);
     let relay = scenario.run(&[]).await;
     scenario.commit(&obstacle).await;
-    until_parked(&scenario, &obstacle[0]).await;
+    until_parked(&scenario, &obstacle[0].id).await;
     kill_before_storing(&scenario, relay, &[order("ada"), order("ada")]).await;
     succeed(&scenario, &["dead-letters", "discard", &obstacle[0].id]).await;
     scenario.oracle.excuse(ids(&obstacle));

@@ -120,9 +120,7 @@ impl Product {
         if let Some(found) = self.find(wanted, &cache) {
             return Ok(found);
         }
-        // Tests that start together install once.
-        let lock = File::create(cache.join("lock"))?;
-        lock.lock()?;
+        let _lock = lock()?;
         if self.find(wanted, &cache).is_none() {
             match on_path("micromamba").find(|_| self.is_on_conda_forge) {
                 Some(micromamba) => self.install_from_conda(&micromamba, wanted, &cache)?,
@@ -343,4 +341,11 @@ mod tests {
             assert!(error.contains("choose 14 to 18"), "{error}");
         }
     }
+}
+
+/// So that tests that start together install once.
+pub(crate) fn lock() -> Result<File> {
+    let lock = File::create(cache()?.join("lock"))?;
+    lock.lock()?;
+    Ok(lock)
 }

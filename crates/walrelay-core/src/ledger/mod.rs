@@ -195,13 +195,7 @@ impl<E, P: Copy + Ord, C: Clone> Ledger<E, P, C> {
         while let Some((ticket, label)) =
             head.and_then(|ticket| Some((ticket, self.window.get(ticket)?.label)))
         {
-            let tries_the_route = matches!(
-                label.origin,
-                Origin::Letter {
-                    unroutable: Some(_),
-                    ..
-                }
-            );
+            let tries_the_route = label.origin.awaited_route().is_some();
             if self.policy.unroutable == Unroutable::Park
                 && !tries_the_route
                 && self.blocks.holds_route(label.route)

@@ -28,11 +28,7 @@ impl<E, P: Copy + Ord, C: Clone> Ledger<E, P, C> {
         match outcome {
             Outcome::Confirmed => {
                 self.blocks.note_routed(label.route);
-                if let Origin::Letter {
-                    unroutable: Some(route),
-                    ..
-                } = label.origin
-                {
+                if let Some(route) = label.origin.awaited_route() {
                     self.blocks.note_routed(route);
                 }
                 return self.finish(ticket, label);
@@ -45,10 +41,9 @@ impl<E, P: Copy + Ord, C: Clone> Ledger<E, P, C> {
             Outcome::Returned => self.handle_return(ticket, label, now),
             Outcome::Unsendable(detail) => {
                 self.park(ticket, Reason::Unsendable(detail));
-                label
-                    .key
-                    .into_iter()
-                    .for_each(|key| self.blocks.block_key(key));
+                if let Some(key) = label.key {
+                    self.blocks.block_key(key);
+                }
                 self.park_followers(ticket, label);
                 self.advance_route(label.route);
             }

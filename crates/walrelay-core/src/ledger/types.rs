@@ -101,6 +101,14 @@ impl<P> Origin<P> {
         }
     }
 
+    /// The route that a letter has waited for.
+    pub fn awaited_route(&self) -> Option<RouteId> {
+        match self {
+            Self::Letter { unroutable, .. } => *unroutable,
+            Self::Stream(_) | Self::Table(_) => None,
+        }
+    }
+
     pub fn letter(&self) -> Option<i64> {
         match self {
             Self::Letter { id, .. } => Some(*id),

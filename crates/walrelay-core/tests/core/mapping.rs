@@ -59,7 +59,11 @@ fn the_three_layouts_need_no_configuration_in_any_spelling() {
             "<Id> <AggregateType>.<Type> <Type> <AggregateId> <Payload>",
         ),
     ] {
-        assert_eq!(mapping(&rules(), columns).layout(), layout, "{columns}");
+        assert_eq!(
+            Layout::detect(mapping(&rules(), columns).columns()),
+            layout,
+            "{columns}"
+        );
         assert_eq!(summary(&rules(), columns), expected);
     }
 }
@@ -112,7 +116,7 @@ fn an_empty_choice_turns_a_role_off() {
 #[test]
 fn any_other_table_needs_a_routing_key() {
     let custom = mapping(&rules(), "id payload");
-    assert_eq!(custom.layout(), Layout::Custom);
+    assert_eq!(Layout::detect(custom.columns()), Layout::Custom);
     assert_eq!(custom.check(), Err(MappingError::NoRoutingKey));
     assert_eq!(mapping(&routed_by("all"), "id payload").check(), Ok(()));
 }

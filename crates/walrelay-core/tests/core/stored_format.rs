@@ -83,3 +83,13 @@ fn a_row_survives_the_store_and_a_cut_one_yields_its_whole_values() {
         assert_eq!(row.get(values.len()), None);
     }
 }
+
+/// Its hash is in a stream's producer names. With another text, a relay that takes over from a crashed
+/// one of an earlier release would repeat events.
+#[test]
+fn the_text_of_the_routing_never_changes() {
+    let mut rules = rules();
+    rules.exchange = "to-{topic}".parse().unwrap();
+    rules.filter = vec!["topic!=a".parse().unwrap()];
+    assert_eq!(rules.routing(), "");
+}

@@ -13,7 +13,7 @@ pub async fn init(options: &Options, args: &InitArgs) -> Result<()> {
         let store = Store::connect(&shard, None).await?;
         if is_set_up(&store).await? {
             store.ensure_turn().await?;
-            let inspection = store.guard(options).await?.inspect_fully().await?;
+            let inspection = store.inspect_fully(options).await?;
             inspection.damage.map_or(Ok(()), Err)?;
         }
     }

@@ -9,6 +9,7 @@ mod recover;
 mod remove;
 mod replay;
 mod reshard;
+mod sql;
 mod status;
 mod translate;
 
@@ -21,5 +22,6 @@ pub use recover::recover;
 pub use remove::remove;
 pub use replay::replay;
 pub use reshard::reshard;
+pub use sql::sql;
 pub use status::status;
 pub use translate::translate;

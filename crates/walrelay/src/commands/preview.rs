@@ -1,7 +1,7 @@
 //! `preview`: the message that a row becomes, by the very mapping that `run` uses.
 
 use std::io::{IsTerminal, Write, stdout};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use serde_json::{Map, Value, json};
 use walrelay_core::{Event, Message, MessageReader};
@@ -88,20 +88,13 @@ fn without_nulls<'a>(members: impl IntoIterator<Item = (&'a str, Value)>) -> Map
 }
 
 fn properties(message: &Message) -> Map<String, Value> {
-    let seconds = message.timestamp.map(|time| {
-        time.duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_secs()
-    });
+    let seconds = message.since_1970().map(|time| time.as_secs());
     let content_type = Some(&message.content_type).filter(|name| !name.is_empty());
     let usual = [
         ("message_id", json!(message.id)),
         ("type", json!(message.kind)),
         ("content_type", json!(content_type)),
-        (
-            "delivery_mode",
-            json!(if message.transient { 1 } else { 2 }),
-        ),
+        ("delivery_mode", json!(message.delivery_mode())),
         ("timestamp", json!(seconds)),
         ("priority", json!(message.priority)),
     ];

@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 
 use humantime::format_rfc3339_seconds;
 
-use super::remove::ensure_stopped;
 use crate::config::{AfterConfirm, Options, RecoverArgs, Source};
 use crate::failure::{Damage, Failure, Result};
 use crate::scripts::Scripts;
@@ -19,7 +18,7 @@ const ZONE_MARGIN: Duration = Duration::from_secs(12 * 3600);
 
 pub async fn recover(options: &Options, args: &RecoverArgs) -> Result<()> {
     let store = Store::open(&options.database, None).await?;
-    let inspection = store.guard(options).await?.inspect_fully().await?;
+    let inspection = store.inspect_fully(options).await?;
     let mut out = stdout();
     match &inspection.damage {
         Some(damage) => writeln!(out, "Found: {damage}.")?,
@@ -37,7 +36,7 @@ pub async fn recover(options: &Options, args: &RecoverArgs) -> Result<()> {
     let polls = options.database.source == Source::Poll;
     let keep_slot = polls || (inspection.slot_is_usable && state.position.is_some());
     let resends = !polls && (inspection.damage.is_some() || args.since.is_some());
-    if let Some(gap) = store.publication_gap(&tables).await? {
+    if let Some(gap) = store.adopted_gap(&tables).await? {
         return Err(Failure::NeedsOperator(format!(
             "{gap}; it was adopted, so alter it yourself, and then recover"
         )));
@@ -105,7 +104,7 @@ pub async fn recover(options: &Options, args: &RecoverArgs) -> Result<()> {
         ));
     }
 
-    ensure_stopped(&store).await?;
+    store.ensure_stopped().await?;
     let scripts = Scripts::for_shard(options, options.database.shard)
         .with_columns(&tables)
         .recovering(conditions);
@@ -120,7 +119,7 @@ pub async fn recover(options: &Options, args: &RecoverArgs) -> Result<()> {
     store.script(&scripts.setup()).await?;
     create_slots(&store, &options.database, &scripts).await?;
     store.end_recovery().await?;
-    let mended = store.guard(options).await?.inspect_fully().await?;
+    let mended = store.inspect_fully(options).await?;
     mended.damage.map_or(Ok(()), Err)?;
     Ok(writeln!(
         out,

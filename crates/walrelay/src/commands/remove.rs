@@ -20,7 +20,7 @@ pub async fn remove(options: &Options, args: &RemoveArgs) -> Result<()> {
             "There is no relay {name} in this database."
         )?);
     }
-    ensure_stopped(&store).await?;
+    store.ensure_stopped().await?;
     let state = store.state().await?;
     let keep_slot = args.keep_slot || (state.adopted_slot && !args.drop_adopted);
     let keep_publication = keep_slot || (state.adopted_publication && !args.drop_adopted);
@@ -35,7 +35,7 @@ pub async fn remove(options: &Options, args: &RemoveArgs) -> Result<()> {
         finish_marking(&store, &outboxes).await?;
     }
     // Again, for the connection that has just read the slot.
-    ensure_stopped(&store).await?;
+    store.ensure_stopped().await?;
     let scripts =
         Scripts::for_shard(options, options.database.shard).keeping(keep_slot, keep_publication);
     store.script(&scripts.remove()).await?;
@@ -62,20 +62,12 @@ pub async fn remove(options: &Options, args: &RemoveArgs) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn ensure_stopped(store: &Store) -> Result<()> {
-    store.slot_holder().await?.map_or(Ok(()), |pid| {
-        Err(Failure::NeedsOperator(format!(
-            "the relay is active, in use by pid {pid}; stop every `walrelay run` of this name first"
-        )))
-    })
-}
-
 /// What is undelivered, and how to deliver it. What a kept slot holds is left to its next reader.
 async fn undelivered(store: &Store, options: &Options, keep_slot: bool) -> Result<Option<String>> {
     if !store.state().await?.is_set_up {
         return Ok(None);
     }
-    let inspection = store.guard(options).await?.inspect_fully().await?;
+    let inspection = store.inspect_fully(options).await?;
     if let Some(damage) = inspection.damage {
         return Ok(Some(format!(
             "{damage}, so events may be undelivered; send them with `walrelay recover`"

@@ -158,7 +158,7 @@ async fn ensure_complete(store: &Store, set: Shard) -> Result<()> {
 async fn ensure_sound(options: &Options, set: Shard) -> Result<()> {
     for shard in set.all() {
         let store = connect(options, shard).await?;
-        let inspection = store.guard(options).await?.inspect_fully().await?;
+        let inspection = store.inspect_fully(options).await?;
         let refused = |failure| Failure::NeedsOperator(format!("shard {shard}: {failure}"));
         inspection.ensure_sound().map_err(refused)?;
     }

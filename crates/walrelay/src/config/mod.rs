@@ -1,6 +1,8 @@
 //! Flags, then the environment, then the file. Each setting is declared once, as a flag.
 
+mod broker;
 mod commands;
+mod database;
 mod debezium;
 mod environment;
 mod file;
@@ -19,7 +21,9 @@ use std::path::PathBuf;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 
+pub use self::broker::*;
 pub use self::commands::*;
+pub use self::database::*;
 use self::debezium::Translation;
 pub use self::environment::{variable, warn_of_mistyped_variables};
 use self::file::{File, Settings};

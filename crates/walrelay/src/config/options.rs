@@ -1,16 +1,17 @@
-//! The settings.
+//! All the settings together, and those of delivery and the log.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use clap::{ArgAction, Args, ValueEnum, value_parser};
-use secrecy::{ExposeSecret, SecretString};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum, value_parser};
+use secrecy::ExposeSecret;
+use walrelay_core::ledger::Size;
 
-use walrelay_postgres::Settings;
-
-use super::values::{duration_from, publication_name, slot_name, window_bytes};
-use super::{Existing, OutboxOptions, STREAM_SCHEME, Translation, secret};
+use super::values::{duration_from, window_bytes};
+use super::{
+    BrokerOptions, DatabaseOptions, Existing, OutboxOptions, STREAM_SCHEME, Source, Translation,
+};
 use crate::failure::{Failure, Result};
 
 #[derive(Args)]
@@ -38,82 +39,6 @@ pub struct Options {
     pub log: LogOptions,
 }
 
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Database")]
-pub struct DatabaseOptions {
-    /// A URL or key=value pairs, as libpq reads them [default: the PG* variables]
-    #[arg(long, value_name = "URL")]
-    database_url: Option<SecretString>,
-    /// A file that holds that URL, read again at each reconnect
-    #[arg(long, value_name = "FILE")]
-    database_url_file: Option<PathBuf>,
-    /// A file whose password replaces the URL's, read again at each reconnect
-    #[arg(long, value_name = "FILE")]
-    database_password_file: Option<PathBuf>,
-    /// Names the relay and its slot
-    #[arg(long, default_value = "walrelay", value_parser = slot_name)]
-    pub name: String,
-    /// Names the publication [default: --name]
-    #[arg(long, value_name = "NAME", value_parser = publication_name)]
-    pub(super) publication: Option<String>,
-    /// Relay share I of N, counted from 0; give every shard the same settings but this one
-    #[arg(long, value_name = "I/N", default_value = "0/1")]
-    pub shard: walrelay_core::Shard,
-    #[arg(skip)]
-    pub family: super::shard::Family,
-    /// Take over a slot and a publication of those names as they are
-    #[arg(long, value_enum, value_name = "WHEN", default_value = "no")]
-    pub adopt: Adopt,
-    /// When the relay's schema, publication and slot are made
-    #[arg(long, value_enum, value_name = "WHEN", default_value = "by-init")]
-    pub set_up: SetUp,
-    /// Where events are read
-    #[arg(long, value_enum, default_value = "wal")]
-    pub source: Source,
-    /// How often --source poll looks for rows
-    #[arg(long, value_name = "TIME", default_value = "250ms", value_parser = duration_from(10))]
-    pub poll_interval: Duration,
-    /// Also relay transactional pg_logical_emit_message calls with this prefix; '*' for any
-    #[arg(long, value_name = "PREFIX")]
-    pub message_prefix: Option<String>,
-    /// A SQL function of one jsonb that `dead-letters discard` calls with each event
-    #[arg(long, value_name = "FUNCTION")]
-    pub compensate: Option<String>,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Broker")]
-pub struct BrokerOptions {
-    /// amqp[s]:// or rabbitmq-stream[+tls]://; give several to try them in turn [default: amqp://localhost]
-    #[arg(long, value_name = "URL")]
-    broker_url: Vec<SecretString>,
-    /// A file that holds those URLs, one a line, read again at each reconnect
-    #[arg(long, value_name = "FILE")]
-    pub broker_url_file: Option<PathBuf>,
-    /// A file whose password replaces that of each URL, read again at each reconnect
-    #[arg(long, value_name = "FILE")]
-    broker_password_file: Option<PathBuf>,
-    /// The authorities to trust for TLS, in PEM [default: the system's]
-    #[arg(long, value_name = "FILE")]
-    pub broker_ca_file: Option<PathBuf>,
-    /// A client certificate for TLS, in PEM
-    #[arg(long, value_name = "FILE")]
-    pub broker_cert_file: Option<PathBuf>,
-    /// Its private key, in PEM
-    #[arg(long, value_name = "FILE")]
-    pub broker_key_file: Option<PathBuf>,
-    /// The type of the queues that --bind declares
-    #[arg(long, value_enum, value_name = "TYPE", default_value = "quorum")]
-    pub queue_type: QueueType,
-    /// Declare a queue named as each routing key, and bind it to nothing
-    #[arg(long, value_enum, value_name = "KIND")]
-    pub route_queues: Option<RouteQueues>,
-    /// Declare nothing on the broker, not even a missing exchange or stream
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "false",
-        default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    pub no_declare: bool,
-}
-
 #[derive(Args)]
 #[command(next_help_heading = "Delivery")]
 pub struct DeliveryOptions {
@@ -130,9 +55,9 @@ pub struct DeliveryOptions {
     /// How long such an event is retried before it is parked
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration_from(0))]
     pub unroutable_grace: Duration,
-    /// The most events under way, and so the most duplicates of one lost broker connection
-    #[arg(long, value_name = "N", default_value = "4096", value_parser = value_parser!(u32).range(1..=1_000_000))]
-    pub window_events: u32,
+    /// The most events under way, and so the most duplicates of one lost broker connection [default: 4096; 16384 to streams]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    window_events: Option<u32>,
     /// The most bytes under way; one larger event still passes, alone
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = window_bytes)]
     pub window_bytes: usize,
@@ -154,44 +79,6 @@ pub struct LogOptions {
     #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true, value_parser =
         PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|level| level.parse::<tracing::Level>()))]
     pub log_level: tracing::Level,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Source {
-    /// A logical replication slot
-    Wal,
-    /// Queries on the table, which needs --after-confirm mark or delete
-    Poll,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Adopt {
-    /// Refuse them
-    No,
-    /// Take over what is there, and make what is not
-    IfPresent,
-    /// The same, but never make the publication
-    Publication,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum SetUp {
-    ByInit,
-    /// By the first `run`, which creates no outbox table
-    AtStart,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum RouteQueues {
-    Durable,
-    Transient,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum QueueType {
-    Quorum,
-    Classic,
-    Stream,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -218,53 +105,6 @@ pub enum LogFormat {
     Json,
 }
 
-impl DatabaseOptions {
-    pub fn publication(&self) -> &str {
-        self.publication.as_deref().unwrap_or(&self.name)
-    }
-
-    /// Reads the files anew.
-    pub fn settings(&self) -> Result<Settings> {
-        let from_file = secret::read("--database-url-file", self.database_url_file.as_deref())?;
-        let url = from_file.as_ref().or(self.database_url.as_ref());
-        let url = url.map_or("", ExposeSecret::expose_secret);
-        // The relay stores its position, so among several hosts it needs the primary.
-        let defaults = [
-            ("application_name", "walrelay"),
-            ("target_session_attrs", "read-write"),
-        ];
-        let settings = Settings::parse(url, &defaults).map_err(|error| match from_file {
-            Some(_) => Failure::SecretFile(format!("--database-url-file: {error}")),
-            None => Failure::Usage(format!("--database-url: {error}")),
-        })?;
-        let password = self.database_password_file.as_deref();
-        Ok(match secret::read("--database-password-file", password)? {
-            Some(password) => settings.with_password(password),
-            None => settings,
-        })
-    }
-}
-
-impl BrokerOptions {
-    /// Each holds any number of URLs, between white space. Reads the file anew.
-    pub fn urls(&self) -> Result<Vec<SecretString>> {
-        let from_file = secret::read("--broker-url-file", self.broker_url_file.as_deref())?;
-        Ok(match from_file {
-            Some(urls) => vec![urls],
-            None if self.broker_url.is_empty() => vec!["amqp://localhost".into()],
-            None => self.broker_url.clone(),
-        })
-    }
-
-    /// Reads the file anew.
-    pub fn password(&self) -> Result<Option<SecretString>> {
-        secret::read(
-            "--broker-password-file",
-            self.broker_password_file.as_deref(),
-        )
-    }
-}
-
 impl Options {
     /// A command that needs no broker may lack the right to read the file of its URLs.
     pub(super) fn choose_sink(&mut self) {
@@ -280,6 +120,15 @@ impl Options {
 
     pub fn goes_to_streams(&self) -> bool {
         self.outbox.stream.is_chosen
+    }
+
+    /// On a stream a larger window costs no duplicates.
+    pub fn window(&self) -> Size {
+        let usual = if self.goes_to_streams() { 16_384 } else { 4096 };
+        Size {
+            events: self.delivery.window_events.unwrap_or(usual) as usize,
+            bytes: self.delivery.window_bytes,
+        }
     }
 
     /// Refuses settings that contradict each other.
@@ -330,6 +179,13 @@ impl Options {
         Err(Failure::Usage(problem.into()))
     }
 
+    pub fn table_names(&self) -> Vec<&str> {
+        self.outboxes
+            .iter()
+            .map(|outbox| outbox.table.as_str())
+            .collect()
+    }
+
     /// The settings of each table, and those of logical messages if they are relayed.
     pub fn event_sources(&self) -> impl Iterator<Item = &OutboxOptions> {
         self.outboxes.iter().chain(
@@ -348,16 +204,10 @@ impl Options {
                 .iter()
                 .find(|outbox| Some(outbox.table.as_str()) == table),
         };
-        let tables = || {
-            self.outboxes
-                .iter()
-                .map(|outbox| &outbox.table)
-                .collect::<Vec<_>>()
-        };
         found.ok_or_else(|| {
             Failure::Usage(format!(
                 "say with --outbox which of these tables is meant: {:?}",
-                tables()
+                self.table_names()
             ))
         })
     }

@@ -3,9 +3,8 @@
 use walrelay_core::Shard;
 
 use super::DatabaseOptions;
+use super::values::LONGEST_NAME;
 use crate::failure::{Failure, Result};
-
-const LONGEST_NAME: usize = 63;
 
 /// The names as the user has given them, without any shard's suffix.
 #[derive(Clone, Default)]

@@ -7,9 +7,11 @@ use std::time::{Duration, SystemTime};
 use bytesize::ByteSize;
 use humantime::format_duration;
 
+pub const LONGEST_NAME: usize = 63;
+
 pub fn slot_name(name: &str) -> Result<String, &'static str> {
     let allowed = |char| matches!(char, 'a'..='z' | '0'..='9' | '_');
-    ((1..=63).contains(&name.len()) && name.chars().all(allowed))
+    ((1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(allowed))
         .then(|| name.to_owned())
         .ok_or(
             "Postgres allows 1 to 63 lower-case letters, digits and underscores in a slot's name",
@@ -17,7 +19,7 @@ pub fn slot_name(name: &str) -> Result<String, &'static str> {
 }
 
 pub fn publication_name(name: &str) -> Result<String, &'static str> {
-    (1..=63)
+    (1..=LONGEST_NAME)
         .contains(&name.len())
         .then(|| name.to_owned())
         .ok_or("Postgres allows 1 to 63 bytes in a name")

@@ -41,7 +41,7 @@ struct Scrape {
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let (mut out, picture) = (Page(encoder), &self.picture);
-        let (vitals, limits) = (&picture.vitals, &self.app.options.delivery);
+        let (vitals, limits) = (&picture.vitals, self.app.options.window());
         let blocker = picture.blocker().map(Blocker::kind);
         out.gauges(
             "build_info",
@@ -79,7 +79,7 @@ impl Collector for Scrape {
         out.gauge(
             "window_limit_events",
             "The most events under way",
-            limits.window_events,
+            limits.events as f64,
         )?;
         out.gauge(
             "window_bytes",
@@ -89,7 +89,7 @@ impl Collector for Scrape {
         out.gauge(
             "window_limit_bytes",
             "The most bytes under way",
-            limits.window_bytes as f64,
+            limits.bytes as f64,
         )?;
         out.outcomes(&vitals.meter)?;
         out.latencies(&vitals.meter)?;

@@ -4,9 +4,7 @@ use std::cell::RefCell;
 use std::time::{Instant, SystemTime};
 
 use tokio::sync::Notify;
-use walrelay_core::ledger::{
-    self, Done, Label, Ledger, Origin, Outcome, Policy, Progress, Size, Ticket,
-};
+use walrelay_core::ledger::{self, Done, Label, Ledger, Origin, Outcome, Policy, Progress, Ticket};
 use walrelay_core::{Event, Role};
 use walrelay_postgres::Lsn;
 
@@ -64,13 +62,10 @@ pub struct Hub {
 
 impl Hub {
     pub fn new(options: &Options) -> Self {
-        let pipelined = options.goes_to_streams();
+        let (window, pipelined) = (options.window(), options.goes_to_streams());
         let (signs, options) = (Signs::new(options), &options.delivery);
         let policy = Policy {
-            window: Size {
-                events: options.window_events as usize,
-                bytes: options.window_bytes,
-            },
+            window,
             pipelined,
             unroutable: match options.unroutable {
                 Unroutable::Park => ledger::Unroutable::Park,

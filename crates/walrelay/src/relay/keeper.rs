@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::time::sleep_until;
 use tracing::warn;
 use walrelay_core::Event;
-use walrelay_core::ledger::{Origin, Parked, Reason, Record};
+use walrelay_core::ledger::{Parked, Reason, Record};
 use walrelay_postgres::{Lsn, Reporter};
 
 use super::herald::Herald;
@@ -72,10 +72,7 @@ impl<'a> Keeper<'a> {
 
     /// Returns once the last record of a clean stop is stored.
     pub async fn run(&mut self) -> Result<()> {
-        let (hub, window) = (
-            self.tenure.hub,
-            self.tenure.options.delivery.window_events as usize,
-        );
+        let (hub, window) = (self.tenure.hub, self.tenure.options.window().events);
         let database = &self.tenure.options.database;
         let period = if database.source == Source::Poll {
             TICK.min(database.poll_interval)
@@ -233,13 +230,12 @@ impl<'a> Keeper<'a> {
                 .max(record.safe.as_ref().map(|safe| safe.get().lsn));
             shared.position
         });
-        self.reporter
-            .iter()
-            .for_each(|reporter| reporter.report(position.unwrap_or_default()));
-        record
-            .parked
-            .iter()
-            .for_each(|parked| self.log_parked(parked));
+        if let Some(reporter) = &self.reporter {
+            reporter.report(position.unwrap_or_default());
+        }
+        for parked in &record.parked {
+            self.log_parked(parked);
+        }
     }
 
     fn log_parked(
@@ -251,8 +247,8 @@ impl<'a> Keeper<'a> {
             ..
         }: &Parked<Event, Position>,
     ) {
-        let is_failed_probe = matches!(label.origin, Origin::Letter { unroutable: Some(route), .. } if route == label.route)
-            && *reason == Reason::Unroutable;
+        let is_failed_probe =
+            label.origin.awaited_route() == Some(label.route) && *reason == Reason::Unroutable;
         if !is_failed_probe
             && *reason != Reason::Scheduled
             && self.parked_log.allows(self.recorded_at)

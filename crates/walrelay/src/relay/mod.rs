@@ -2,6 +2,7 @@
 //!
 //! Each side reconnects on its own, and the ledger outlives both.
 
+mod clock;
 mod courier;
 mod herald;
 mod hub;

@@ -24,6 +24,8 @@ pub struct Reader<'a> {
     batch: Vec<Item>,
     /// Where this relay's turn may end. The stream does not repeat a marker at the stored position.
     marker: Option<Lsn>,
+    /// By the last barrier.
+    replicated: Lsn,
     pace: Pace,
 }
 
@@ -40,6 +42,7 @@ impl<'a> Reader<'a> {
             commit_to_meet,
             batch: Vec::new(),
             marker: None,
+            replicated: Lsn::default(),
             pace: Pace::default(),
         }
     }
@@ -82,8 +85,12 @@ impl<'a> Reader<'a> {
         if self.batch.is_empty() {
             return Ok(self.pace.fill(self.stream).await?);
         }
-        if taken.events > 0 && hub.read(|shared| shared.has_synchronous_standby) {
-            store.barrier(epoch).await?;
+        let is_unreplicated =
+            |item: &Item| matches!(item, Item::Event(_, at) if at.commit_lsn >= self.replicated);
+        if hub.read(|shared| shared.has_synchronous_standby)
+            && self.batch.iter().any(is_unreplicated)
+        {
+            self.replicated = store.barrier(epoch).await?;
             hub.wait_until(wants_stream).await;
         }
         let now = Instant::now();

@@ -172,9 +172,9 @@ async fn relay(
     });
     let position = state.position;
     tenure.resume(state, reader.as_mut()).await?;
-    reporter
-        .iter()
-        .for_each(|reporter| reporter.report(position.unwrap_or_default()));
+    if let Some(reporter) = &reporter {
+        reporter.report(position.unwrap_or_default());
+    }
 
     let mut keeper = Keeper::new(&tenure, &guard, reporter);
     keeper.inspect().await?;

@@ -7,7 +7,8 @@ use tokio::time::sleep;
 use walrelay_core::Event;
 use walrelay_core::ledger::{Outcome, Size, Ticket};
 
-use super::meter::{DatabaseClock, Meter};
+use super::clock::DatabaseClock;
+use super::meter::Meter;
 use super::{Hub, Phase, Shared};
 use crate::config::Options;
 use crate::status::Blocker;

@@ -4,6 +4,7 @@ pub mod amqp;
 mod broker;
 mod deadline;
 pub mod stream;
+mod url;
 mod wire;
 
 use std::io;
@@ -17,6 +18,8 @@ use crate::config::Options;
 use crate::failure::Result;
 use crate::relay::{Hub, Phase, reconnect_delays};
 use crate::status::Blocker;
+
+pub const WRONG_LOGIN: &str = "correct the user and password in --broker-url or --broker-password-file; guest works only from localhost";
 
 /// Why a connection ended. None of these is a reason to give an event up.
 #[derive(Debug, thiserror::Error)]
@@ -93,6 +96,10 @@ impl<'a> Sink<'a> {
             }
         }
     }
+}
+
+fn unexpected(wanted: &str) -> LinkError {
+    LinkError::Protocol(format!("no {wanted} came"))
 }
 
 async fn stopping(hub: &Hub) {

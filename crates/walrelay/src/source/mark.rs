@@ -1,7 +1,5 @@
 //! A commit, in few enough bits to share a publishing id with an event's ordinal.
 
-use std::time::UNIX_EPOCH;
-
 use walrelay_postgres::Lsn;
 
 use super::Commit;
@@ -23,11 +21,7 @@ impl Mark {
     pub const PLACE_BITS: u32 = u32::BITS - GRAIN + TIME_BITS;
 
     pub fn of(commit: Commit) -> Self {
-        let micros = commit
-            .time
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_micros();
+        let micros = commit.micros();
         let lower = u64::from(commit.commit_lsn.0 as u32);
         Self {
             era: (commit.commit_lsn.0 >> u32::BITS) as u32,

@@ -5,7 +5,7 @@ mod peek;
 mod share;
 mod translator;
 
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use walrelay_core::ColumnKind;
 use walrelay_postgres::Lsn;
@@ -27,6 +27,16 @@ pub struct Position {
 pub struct Commit {
     pub commit_lsn: Lsn,
     pub time: SystemTime,
+}
+
+impl Commit {
+    /// Since 1970.
+    fn micros(self) -> u128 {
+        self.time
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_micros()
+    }
 }
 
 /// A position that may be reported once everything before it is done.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::{Instant, UNIX_EPOCH};
+use std::time::Instant;
 
 use tracing::warn;
 use walrelay_core::{Column, Declaration, Event, Mapping, MessageReader, Role, Row, Shard};
@@ -234,11 +234,7 @@ fn warn_of_lost_columns(earlier: &Mapping, mapping: &Mapping) {
 /// The same on every replay. With the time in it, another cluster cannot repeat it.
 /// Each shard counts ordinals by itself.
 fn default_id(commit: Commit, position: Position, shard: Shard) -> String {
-    let micros = commit
-        .time
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_micros();
+    let micros = commit.micros();
     shard.name(&format!(
         "{micros:x}-{:x}-{:x}",
         position.commit_lsn.0, position.ordinal

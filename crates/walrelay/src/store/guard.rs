@@ -77,11 +77,7 @@ pub struct Guard<'a> {
 
 impl Store {
     pub async fn guard<'a>(&'a self, options: &'a Options) -> Result<Guard<'a>> {
-        let tables: Vec<&str> = options
-            .outboxes
-            .iter()
-            .map(|outbox| outbox.table.as_str())
-            .collect();
+        let tables = options.table_names();
         let mut found = HashSet::new();
         for table in &tables {
             if self
@@ -101,6 +97,10 @@ impl Store {
             shared_columns: RefCell::default(),
             statement: self.timed(self.session.prepare(INSPECT)).await?,
         })
+    }
+
+    pub async fn inspect_fully(&self, options: &Options) -> Result<Inspection> {
+        self.guard(options).await?.inspect_fully().await
     }
 
     /// Whether the slot is ahead of the stored position, which no report of ours can be.

@@ -7,6 +7,7 @@
 use walrelay_postgres::Lsn;
 
 use super::Store;
+use super::locks::RESHARDING;
 use crate::failure::{DEADLOCK_DETECTED, Failure, LOCK_NOT_AVAILABLE, Result};
 
 pub const MARKER_PREFIX: &str = "walrelay";
@@ -60,12 +61,6 @@ pub struct Unfinished {
 }
 
 impl Store {
-    /// Waits until no other `reshard` of this name runs, and keeps them out while this connection lasts.
-    pub async fn lock_family(&self) -> Result<()> {
-        let sql = "select pg_advisory_lock(hashtext('walrelay reshard'), hashtext($1))";
-        self.run(sql, &[&self.family]).await
-    }
-
     /// Ends the present set's turn at this point in the WAL.
     pub async fn cut(&self) -> Result<Lsn> {
         // The rows are locked first, so a relay that meets the marker waits for the commit.
@@ -83,8 +78,10 @@ impl Store {
 
     /// Lets the present set go on past its cut, unless another connection's `reshard` is at work.
     pub async fn lift_cut(&self) -> Result<()> {
-        let sql = "update walrelay.relay set ends_at = null where family = $1 and turn = 'now' and ends_at is not null
-            and pg_try_advisory_xact_lock(hashtext('walrelay reshard'), hashtext($1))";
+        let sql = &format!(
+            "update walrelay.relay set ends_at = null where family = $1 and turn = 'now' and ends_at is not null
+                and pg_try_advisory_xact_lock({RESHARDING}, hashtext($1))"
+        );
         self.run(sql, &[&self.family]).await
     }
 

@@ -3,11 +3,13 @@
 mod activity;
 mod backlog;
 mod enqueue;
+mod fitness;
 mod guard;
 mod handover;
 mod inspection;
 mod letters;
 mod listing;
+mod locks;
 mod outbox;
 mod pace;
 mod prune;
@@ -15,6 +17,7 @@ mod publication;
 mod query;
 mod receipts;
 mod record;
+mod recovery;
 mod release;
 mod review;
 mod rights;
@@ -75,11 +78,14 @@ impl Store {
         };
         // The lock timeout keeps abandoned connections from piling up behind one that waits for a
         // standby, whose backend does not notice that its client has gone.
+        // The relay's tables fill faster than they are analysed. Going by the old statistics, the
+        // planner would read and sort all of one for each batch, rather than follow its index.
         let lock_timeout = deadline.map_or(0, |deadline| deadline.as_millis() / 2);
         store
             .script(&format!(
                 "set synchronous_commit = on; set default_transaction_isolation = 'read committed';
-                 set row_security = off; set jit = off; set lock_timeout = {lock_timeout}"
+                 set row_security = off; set jit = off; set lock_timeout = {lock_timeout};
+                 set enable_bitmapscan = off; set random_page_cost = 1.1"
             ))
             .await?;
         Ok(store)

@@ -3,7 +3,7 @@
 use walrelay_core::Rules;
 
 use super::{Store, Table};
-use crate::config::{Options, OutboxOptions, Source};
+use crate::config::{Options, OutboxOptions};
 use crate::failure::Result;
 
 pub struct Outbox {
@@ -60,35 +60,5 @@ impl Store {
             tables.push(table);
         }
         Ok(tables)
-    }
-
-    pub async fn check_table(&self, table: &Table, source: Source) -> Result<()> {
-        table.check(source)?;
-        self.check_marking(table).await?;
-        self.check_filter(table).await?;
-        self.check_time_zone(table).await
-    }
-
-    /// Parts the letters and receipts of replaced tables from the rows of the new ones.
-    /// In another cluster every table has a new OID, and its old rows.
-    pub async fn detach_replaced_tables(&self, tables: &[Table]) -> Result<()> {
-        let sql = "
-            with replaced as (
-                select o.id from walrelay.outbox o join walrelay.relay r on r.name = o.relay
-                where relay = $1 and system_id = (select system_identifier from pg_control_system())
-                    and table_oid not in (select to_regclass(named)::oid from unnest($2::text[]) named)),
-            receipts as (delete from walrelay.receipt where outbox in (table replaced))
-            update walrelay.dead_letter set outbox = -outbox where outbox in (table replaced)";
-        let names: Vec<&String> = tables.iter().map(|table| &table.sql_name).collect();
-        self.run(sql, &[&self.name, &names]).await
-    }
-
-    /// Stops relaying the tables with these stored names. Their dead letters stay.
-    pub async fn forget_outboxes(&self, names: &[String]) -> Result<()> {
-        let sql = "
-            with gone as (delete from walrelay.outbox where relay = $1 and name = any ($2) returning id),
-                receipts as (delete from walrelay.receipt where outbox in (table gone))
-            delete from walrelay.backlog where outbox in (table gone)";
-        self.run(sql, &[&self.name, &names]).await
     }
 }

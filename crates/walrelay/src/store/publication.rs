@@ -6,7 +6,7 @@ use crate::scripts;
 
 impl Store {
     /// What an adopted publication leaves out of these tables, if anything.
-    pub async fn publication_gap(&self, tables: &[Table]) -> Result<Option<String>> {
+    pub async fn adopted_gap(&self, tables: &[Table]) -> Result<Option<String>> {
         let names: Vec<&str> = tables.iter().map(|table| table.sql_name.as_str()).collect();
         let sql =
             "select min(gap) from walrelay.relay r join pg_publication p on pubname = publication,

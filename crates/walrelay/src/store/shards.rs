@@ -1,10 +1,9 @@
 //! The relays that go by one --name, and how they divide a table.
 
-use std::time::SystemTime;
-
 use walrelay_core::{Mapping, Role, Shard};
 
 use super::Store;
+use super::locks::{PRESENT, holders};
 use crate::config::Options;
 use crate::failure::{Failure, Result};
 use crate::sql_text::identifier;
@@ -39,12 +38,11 @@ impl Store {
         if !self.is_current().await? {
             return Ok(Vec::new());
         }
-        let sql = "
-            select shard, shards, turn, phase <> 'new', exists (
-                select from pg_locks join pg_database d on d.oid = database
-                where locktype = 'advisory' and granted and datname = current_database()
-                    and (classid, objid, objsubid) = (hashtext('walrelay present')::oid, hashtext(name)::oid, 2))
-            from walrelay.relay where family = $1 order by shards, shard";
+        let sql = &format!(
+            "select shard, shards, turn, phase <> 'new', exists (select {})
+            from walrelay.relay where family = $1 order by shards, shard",
+            holders(PRESENT, "name")
+        );
         let mut members = Vec::new();
         for row in self.query(sql, &[&self.family]).await? {
             members.push(Member {
@@ -142,12 +140,6 @@ impl Store {
             }
         }
         Ok(None)
-    }
-
-    /// Every event committed up to then is done, whichever shard it is of.
-    pub async fn all_done_until(&self) -> Result<SystemTime> {
-        let sql = "select min(done_until) from walrelay.relay where family = $1";
-        self.value(sql, &[&self.family]).await
     }
 }
 

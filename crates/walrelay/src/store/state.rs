@@ -1,6 +1,6 @@
 //! The relay's row: who holds it, and how far it has come.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use walrelay_core::ledger::Progress;
 use walrelay_postgres::Lsn;
@@ -79,20 +79,16 @@ impl Store {
         self.run(sql, &[&self.name, &epoch, &holder]).await
     }
 
-    /// Returns once every commit that the stream has brought so far is on the synchronous standbys.
-    /// Only a real write waits for them, and theirs lie before it in the WAL.
-    pub async fn barrier(&self, epoch: i64) -> Result<()> {
-        let sql =
-            "update walrelay.relay set epoch = epoch where name = $1 and epoch = $2 returning 1";
+    /// Returns a position up to which the synchronous standbys have the WAL. It is past every commit
+    /// that the stream has brought so far. Only a real write waits for them.
+    pub async fn barrier(&self, epoch: i64) -> Result<Lsn> {
+        let sql = "update walrelay.relay set epoch = epoch where name = $1 and epoch = $2
+            returning pg_current_wal_insert_lsn()";
         let params = [(&self.name as _, Type::TEXT), (&epoch as _, Type::INT8)];
         let written = self
             .durably(self.timed(self.session.query_typed(sql, &params)))
             .await?;
-        if written.is_empty() {
-            Err(LOST_EPOCH)
-        } else {
-            Ok(())
-        }
+        Ok(written.first().ok_or(LOST_EPOCH)?.try_get(0)?)
     }
 
     /// Makes a stop outlast a restart, where its cause leaves no trace.
@@ -104,49 +100,10 @@ impl Store {
         .await
     }
 
-    /// Takes the lock that lets one polling relay be active, for as long as this connection answers.
-    pub async fn try_lock(&self, timeout: Duration) -> Result<bool> {
-        self.script(&format!(
-            "set idle_session_timeout = {}",
-            timeout.as_millis()
-        ))
-        .await?;
-        self.value(
-            "select pg_try_advisory_lock(hashtext('walrelay'), hashtext($1))",
-            &[&self.name],
-        )
-        .await
-    }
-
     pub async fn end_overlap(&self, until: Lsn) -> Result<()> {
         let sql =
             "update walrelay.relay set overlap_until = null where name = $1 and overlap_until = $2";
         self.run(sql, &[&self.name, &until]).await
-    }
-
-    pub async fn end_recovery(&self) -> Result<()> {
-        self.run(
-            "update walrelay.relay set phase = 'ready' where name = $1",
-            &[&self.name],
-        )
-        .await
-    }
-
-    /// From here until the recovery ends, no relay starts. A repeat remembers `since`.
-    pub async fn begin_recovery(&self, keep_slot: bool, since: SystemTime) -> Result<()> {
-        let forget = ", adopted_slot = false, awaits_handover = false,
-            history = history + 1, position = null, overlap_until = null, through_lsn = null,
-            through_ordinal = null, except_lsns = '{}', except_ordinals = '{}'";
-        let sql = format!(
-            "update walrelay.relay set phase = 'recovering', halted = null, epoch = epoch + 1, holder = null,
-                incarnation = default, done_until = least(done_until, $2) {}
-             where name = $1",
-            if keep_slot { "" } else { forget }
-        );
-        self.query(&sql, &[&self.name, &since]).await?;
-        let sql = "select pg_drop_replication_slot(slot_name) from pg_replication_slots
-            where slot_name = $1::text and not $2";
-        self.run(sql, &[&self.name, &keep_slot]).await
     }
 }
 

@@ -5,19 +5,12 @@ use std::time::SystemTime;
 use walrelay_postgres::Lsn;
 use walrelay_postgres::tokio_postgres::Row;
 
+use super::locks::{POLLING, PRESENT, holders};
 use super::survey::AWAITED_SLOTS;
 use super::{Outbox, Store};
 use crate::config::Options;
 use crate::failure::Result;
 use crate::status::{ActiveRelay, Blocker, LetterCounts, Status, Waiting, Wal};
-
-/// Each connected relay shares one lock, and an active polling one has another.
-const LOCKS: &str = "
-    select count(*) filter (where classid = hashtext('walrelay present')::oid) as relays,
-        count(*) filter (where classid = hashtext('walrelay')::oid) as pollers
-    from pg_locks join pg_database d on d.oid = database
-    where locktype = 'advisory' and granted and datname = current_database()
-        and (objid, objsubid) = (hashtext($1)::oid, 2)";
 
 /// A transaction is long after a minute, or sooner if much WAL is kept for it. Another role's start
 /// time is hidden without pg_read_all_stats, and then the slot's horizon has to point at it.
@@ -55,16 +48,6 @@ const STATUS: &str = "
     where r.name = $1";
 
 impl Store {
-    /// Shows, for as long as this connection lasts, that a relay holds the slot or wants it.
-    pub async fn announce_relay(&self) -> Result<()> {
-        let sql = "select pg_advisory_lock_shared(hashtext('walrelay present'), hashtext($1))";
-        self.run(sql, &[&self.name]).await
-    }
-
-    pub async fn connected_relays(&self) -> Result<i64> {
-        Ok(self.one(LOCKS, &[&self.name]).await?.try_get("relays")?)
-    }
-
     /// Writes only what is news, and waits for no standby.
     pub async fn note(
         &self,
@@ -81,7 +64,12 @@ impl Store {
     }
 
     pub async fn status(&self) -> Result<Status> {
-        let sql = format!("with locks as ({LOCKS}), awaited_slots as ({AWAITED_SLOTS}) {STATUS}");
+        let sql = format!(
+            "with locks as (select (select count(*) {}) as relays, (select count(*) {}) as pollers),
+                awaited_slots as ({AWAITED_SLOTS}) {STATUS}",
+            holders(PRESENT, "$1"),
+            holders(POLLING, "$1"),
+        );
         let found = self.query(&sql, &[&self.name]).await?;
         let row = found.first().ok_or_else(|| self.not_set_up())?;
         let is_active: bool = row.try_get("serving")?;
@@ -122,11 +110,7 @@ impl Store {
         let sql = "select table_oid::regclass::text, (
                 select min(given) from unnest($2::text[]) given where to_regclass(given) = table_oid)
             from walrelay.outbox where relay = $1";
-        let given: Vec<_> = options
-            .outboxes
-            .iter()
-            .map(|outbox| &outbox.table)
-            .collect();
+        let given = options.table_names();
         let mut outboxes = Vec::new();
         for row in self.query(sql, &[&self.name, &given]).await? {
             let name: Option<&str> = row.try_get(1)?;

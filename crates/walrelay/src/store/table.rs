@@ -7,7 +7,7 @@ use walrelay_core::{Column, Declaration, Mapping, Role, nearest};
 use walrelay_postgres::tokio_postgres::types::Type;
 
 use super::Store;
-use crate::config::{AfterConfirm, OutboxOptions, Source};
+use crate::config::{AfterConfirm, OutboxOptions};
 use crate::failure::{Failure, Result};
 use crate::source::column_kind;
 use crate::sql_text::{self, literal};
@@ -28,7 +28,7 @@ pub struct TableColumn {
     pub sql_type: String,
     type_oid: u32,
     base_type: u32,
-    generated: bool,
+    pub(super) generated: bool,
 }
 
 /// Syntax error, invalid name, and a name in another database.
@@ -98,58 +98,6 @@ impl Store {
         })
     }
 
-    /// Refuses a filter value that no row can have, such as `true` where Postgres prints `t`.
-    pub(super) async fn check_filter(&self, table: &Table) -> Result<()> {
-        for condition in table.mapping.conditions() {
-            let mut columns = table.mapping.columns().iter().zip(&table.columns);
-            let Some((_, column)) = columns.find(|(mapped, _)| mapped.name == condition.column)
-            else {
-                continue;
-            };
-            for value in &condition.values {
-                let problem = match self
-                    .one(
-                        &format!("select format('%s', $1::text::{})", column.sql_type),
-                        &[value],
-                    )
-                    .await
-                {
-                    Ok(row) if row.try_get::<_, &str>(0)? == value => continue,
-                    Ok(row) => format!(
-                        "write {:?}, as Postgres prints it",
-                        row.try_get::<_, &str>(0)?
-                    ),
-                    Err(failure) if failure.has_sqlstate(&["22"]) => failure.to_string(),
-                    Err(failure) => return Err(failure),
-                };
-                return Err(table.unfit(&format!(
-                    "--filter compares {} with {value:?}, which no row can match: {problem}",
-                    column.sql_name
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    /// In a database that is not on UTC, a time without a zone may be in either.
-    pub(super) async fn check_time_zone(&self, table: &Table) -> Result<()> {
-        let ambiguous = |column: &&TableColumn| {
-            column.is_time() && !column.knows_its_zone() && table.options.not_before_zone.is_none()
-        };
-        let Some(column) = table.column(Role::NotBefore).filter(ambiguous) else {
-            return Ok(());
-        };
-        let sql = "select reset_val from pg_settings where name = 'TimeZone' and reset_val !~* '^(etc/)?(utc|gmt)$'";
-        match self.query(sql, &[]).await?.first() {
-            None => Ok(()),
-            Some(zone) => Err(table.unfit(&format!(
-                "{} has no time zone, and the database's is {}; say with --not-before-zone whether it is written in that or in UTC",
-                column.sql_name,
-                zone.try_get::<_, &str>(0)?
-            ))),
-        }
-    }
-
     async fn no_such_table(&self, name: &str) -> Result<Failure> {
         let sql = "select oid::regclass::text from pg_class where relkind in ('r', 'p')
             and relnamespace not in ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)";
@@ -163,37 +111,6 @@ impl Store {
 }
 
 impl Table {
-    /// Whether the table has all that the settings need.
-    pub fn check(&self, source: Source) -> Result<()> {
-        self.mapping
-            .check()
-            .map_err(|error| self.unfit(&error.to_string()))?;
-        let mut needed = self
-            .columns
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| self.mapping.reads(*index));
-        if let Some((_, column)) =
-            needed.find(|(_, column)| column.generated && source == Source::Wal)
-        {
-            return Err(self.unfit(&format!(
-                "column {} is generated, and the WAL stream leaves such columns out; \
-                 fill it with a default or a trigger, or name another column",
-                column.sql_name
-            )));
-        }
-        match self.after_confirm() {
-            AfterConfirm::Mark if self.is_marked().is_none() => Err(self.unfit(
-                "--after-confirm mark has nothing to mark; name a --status-column or a --sent-at-column",
-            )),
-            AfterConfirm::Keep if source == Source::Poll => Err(self.unfit(
-                "--source poll would send each row for ever; give --after-confirm mark or delete",
-            )),
-            _ if self.options.retain.is_some() => self.created_at().map(drop),
-            _ => Ok(()),
-        }
-    }
-
     pub fn after_confirm(&self) -> AfterConfirm {
         let by_layout = if self.column(Role::Status).is_some() {
             AfterConfirm::Mark
@@ -227,7 +144,7 @@ impl Table {
         })
     }
 
-    fn unfit(&self, problem: &str) -> Failure {
+    pub(super) fn unfit(&self, problem: &str) -> Failure {
         Failure::Usage(format!("{}: {problem}", self.sql_name))
     }
 }

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::report::{Level, Report, Topic, counted};
 use crate::config::Options;
 use crate::sink::amqp::{Answer, Probe, fixed_exchanges};
-use crate::sink::{Broker, Brokers, LinkError};
+use crate::sink::{Broker, Brokers, LinkError, WRONG_LOGIN};
 
 const ACCESS_REFUSED: u16 = 403;
 const NOT_ALLOWED: u16 = 530;
@@ -18,23 +18,14 @@ pub async fn check(brokers: &Brokers<'_>, options: &Options, queues: &[String]) 
     let mut report = Report::default();
     let brokers = brokers.all();
     let logins = join_all(brokers.iter().map(|broker| Probe::connect(broker, options))).await;
-    // The relay goes on to the next URL.
-    let level = Level::error_if(logins.iter().all(Result::is_err));
-    let mut visits = Vec::new();
-    for (broker, login) in brokers.iter().zip(logins) {
-        let topic = report.on("broker");
-        match login {
-            Ok(probe) => {
-                logged_in(topic, broker);
-                visits.push(Visit {
-                    probe,
-                    broker,
-                    options,
-                });
-            }
-            Err(error) => unavailable(topic, level, broker, &error),
-        }
-    }
+    let mut visits: Vec<_> = logged_in(&mut report, &brokers, logins)
+        .into_iter()
+        .map(|(broker, probe)| Visit {
+            probe,
+            broker,
+            options,
+        })
+        .collect();
     if let Some(visit) = visits.first_mut()
         && let Err(error) = visit.inspect(&mut report, queues).await
     {
@@ -44,16 +35,35 @@ pub async fn check(brokers: &Brokers<'_>, options: &Options, queues: &[String]) 
     report
 }
 
-pub fn logged_in(mut topic: Topic, broker: &Broker) {
-    let (user, vhost) = (&broker.uri.authority.userinfo.username, &broker.uri.vhost);
-    topic.ok(format!("logged in to {vhost:?} at {broker} as {user}"));
+/// Reports each login, and returns those that worked.
+pub fn logged_in<'a, T>(
+    report: &mut Report,
+    brokers: &'a [Broker<'a>],
+    logins: Vec<Result<T, LinkError>>,
+) -> Vec<(&'a Broker<'a>, T)> {
+    // The relay goes on to the next URL.
+    let level = Level::error_if(logins.iter().all(Result::is_err));
+    let mut links = Vec::new();
+    for (broker, login) in brokers.iter().zip(logins) {
+        let (user, vhost) = (&broker.uri.authority.userinfo.username, &broker.uri.vhost);
+        match login {
+            Ok(link) => {
+                report
+                    .on("broker")
+                    .ok(format!("logged in to {vhost:?} at {broker} as {user}"));
+                links.push((broker, link));
+            }
+            Err(error) => unavailable(report.on("broker"), level, broker, &error),
+        }
+    }
+    links
 }
 
 pub fn unavailable(mut topic: Topic, level: Level, broker: &Broker, error: &LinkError) {
     let remedy = match error {
         LinkError::Refused { problem, remedy } => return topic.fault(level, format!("{broker}: {problem}"), remedy),
         LinkError::ConnectionClosed { code, .. } if *code == ACCESS_REFUSED => {
-            "correct the user and password in --broker-url or --broker-password-file; guest works only from localhost"
+            WRONG_LOGIN
                 .to_owned()
         }
         LinkError::ConnectionClosed { code, .. } if *code == NOT_ALLOWED => format!(

@@ -111,7 +111,7 @@ fn before_init(mut topic: Topic, stage: Stage, server: &Server, options: &Option
 
 /// Asks the guard, as `run` does at its start.
 async fn after_init(topic: &mut Topic<'_>, store: &Store, options: &Options) -> Result<()> {
-    let mut inspection = store.guard(options).await?.inspect_fully().await?;
+    let mut inspection = store.inspect_fully(options).await?;
     if let Some(damage) = inspection.damage.take() {
         topic.fail(&damage.into());
         return inspection.ensure_sound().map(drop);
@@ -138,7 +138,7 @@ async fn publication(
         Stage::Registered | Stage::SetUp => store.state().await?.adopted_publication,
         Stage::Unregistered | Stage::Outdated | Stage::Unknown => return Ok(()),
     };
-    let (name, tables) = (options.database.publication(), table_names(options));
+    let (name, tables) = (options.database.publication(), options.table_names());
     let mut faults = store.publication_gaps(&tables).await?;
     let (promise, remedy) = if is_adopted {
         (

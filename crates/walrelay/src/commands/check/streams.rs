@@ -17,18 +17,7 @@ pub async fn check(brokers: &[Broker<'_>], options: &Options) -> Report {
             .map(|first| Cluster::connect(first, brokers, options)),
     )
     .await;
-    // The relay goes on to the next URL.
-    let level = Level::error_if(logins.iter().all(Result::is_err));
-    let mut clusters = Vec::new();
-    for (broker, login) in brokers.iter().zip(logins) {
-        match login {
-            Ok(cluster) => {
-                logged_in(report.on("broker"), broker);
-                clusters.push((broker, cluster));
-            }
-            Err(error) => unavailable(report.on("broker"), level, broker, &error),
-        }
-    }
+    let mut clusters = logged_in(&mut report, brokers, logins);
     if let Some((broker, cluster)) = clusters.first_mut() {
         for (name, shape) in fixed_streams(options) {
             if let Err(error) = inspect(&mut report, cluster, name, &shape).await {

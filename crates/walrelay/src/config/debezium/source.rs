@@ -206,6 +206,6 @@ fn identifier(name: &str) -> String {
     {
         name.to_owned()
     } else {
-        format!("\"{}\"", name.replace('"', "\"\""))
+        crate::sql_text::identifier(name)
     }
 }

@@ -31,7 +31,7 @@ pub async fn page(
 /// The part that the script fetches anew.
 pub async fn panel(State(console): State<Arc<Console>>) -> Markup {
     let picture = console.app.picture().await;
-    let (window, limits) = (picture.vitals.window, &console.app.options.delivery);
+    let (window, limits) = (picture.vitals.window, console.app.options.window());
     html! {
         (verdict(&picture))
         div .row { (plots(&console)) }
@@ -41,7 +41,7 @@ pub async fn panel(State(console): State<Arc<Console>>) -> Markup {
                 dl .facts {
                     dt { "This process" } dd { (picture.vitals.role.name()) }
                     @if let Some(status) = &picture.status { (relays(status)) }
-                    dt { "Under way" } dd { (whole(window.events as f64)) " of " (count(limits.window_events.into())) " events" }
+                    dt { "Under way" } dd { (whole(window.events as f64)) " of " (whole(limits.events as f64)) " events" }
                 }
             }
             @if let Some(status) = &picture.status {

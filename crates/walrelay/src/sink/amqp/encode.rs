@@ -1,7 +1,5 @@
 //! A message as AMQP frames. The mapping has checked every short string's length.
 
-use std::time::SystemTime;
-
 use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, FRAME_OVERHEAD};
 use amq_protocol::protocol::{AMQPClass, basic};
 use amq_protocol::types::{AMQPValue, FieldTable};
@@ -9,9 +7,6 @@ use serde_json::{Map, Number, Value};
 use walrelay_core::{Message, Property, Unsendable};
 
 use super::handshake::PUBLISHING;
-
-const TRANSIENT: u8 = 1;
-const PERSISTENT: u8 = 2;
 
 pub fn frames<'a>(
     message: &'a Message,
@@ -52,18 +47,13 @@ pub fn frames<'a>(
 
 fn properties(message: &Message) -> basic::AMQPProperties {
     let mut properties = basic::AMQPProperties::default()
-        .with_delivery_mode(if message.transient {
-            TRANSIENT
-        } else {
-            PERSISTENT
-        })
+        .with_delivery_mode(message.delivery_mode())
         .with_message_id((*message.id).into());
     if !message.content_type.is_empty() {
         properties = properties.with_content_type((*message.content_type).into());
     }
-    if let Some(time) = message.timestamp {
-        let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH);
-        properties = properties.with_timestamp(since_1970.unwrap_or_default().as_secs());
+    if let Some(time) = message.since_1970() {
+        properties = properties.with_timestamp(time.as_secs());
     }
     if let Some(kind) = message.kind.as_deref() {
         properties = properties.with_type(kind.into());

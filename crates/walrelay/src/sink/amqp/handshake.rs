@@ -13,7 +13,7 @@ use super::link::{Link, MAX_FRAME};
 use super::{LinkError, topology};
 use crate::config::Options;
 use crate::sink::deadline::within;
-use crate::sink::{Broker, introduction};
+use crate::sink::{Broker, introduction, unexpected};
 
 pub const PUBLISHING: u16 = 1;
 /// Asking for a missing exchange or queue closes the channel, so that has one of its own.
@@ -54,7 +54,6 @@ pub async fn log_in(
     options: &Options,
 ) -> Result<(), LinkError> {
     let uri = &broker.uri;
-    let unexpected = |step: &str| LinkError::Protocol(format!("no {step} came"));
     link.queue(&AMQPFrame::ProtocolHeader(ProtocolVersion::amqp_0_9_1()))?;
     let AMQPClass::Connection(Connection::Start(_)) = link.next_method().await? else {
         return Err(unexpected("connection.start"));
@@ -74,13 +73,7 @@ pub async fn log_in(
         return Err(unexpected("connection.tune"));
     };
 
-    let limits = [Some(tune.frame_max), uri.query.frame_max]
-        .into_iter()
-        .flatten();
-    let frame_max = limits
-        .filter(|limit| *limit > 0)
-        .fold(MAX_FRAME, u32::min)
-        .max(4096);
+    let frame_max = broker.frame_max(tune.frame_max, MAX_FRAME).max(4096);
     let heartbeat = broker.heartbeat();
     let tune_ok = connection::TuneOk {
         channel_max: DECLARING,

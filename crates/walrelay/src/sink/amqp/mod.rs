@@ -1,4 +1,4 @@
-//! Publishes to RabbitMQ over AMQP 0-9-1: persistent, mandatory, with pipelined confirms.
+//! Publishes to RabbitMQ over AMQP 0-9-1: mandatory, and with pipelined confirms.
 //!
 //! `amq-protocol`, the codec under lapin, reads and writes every frame. The sink drives the one
 //! channel itself, on the relay's thread: lapin's own thread and its two promises for each message

@@ -9,8 +9,8 @@ use super::LinkError;
 use super::handshake::{self, DECLARING as CHANNEL, open_channel};
 use super::link::Link;
 use crate::config::Options;
-use crate::sink::Broker;
 use crate::sink::deadline::within;
+use crate::sink::{Broker, unexpected};
 
 pub struct Probe {
     link: Link,
@@ -64,7 +64,7 @@ impl Probe {
                 messages: found.message_count,
                 consumers: found.consumer_count,
             }),
-            _ => Err(LinkError::Protocol("no queue.declare-ok came".into())),
+            _ => Err(unexpected("queue.declare-ok")),
         })
         .await
     }
@@ -99,7 +99,7 @@ impl Probe {
         self.ask(async |link| {
             let select = AMQPClass::Tx(tx::AMQPMethod::Select(tx::Select {}));
             let AMQPClass::Tx(_) = link.call(CHANNEL, select).await? else {
-                return Err(LinkError::Protocol("no tx.select-ok came".into()));
+                return Err(unexpected("tx.select-ok"));
             };
             let rollback = AMQPClass::Tx(tx::AMQPMethod::Rollback(tx::Rollback {}));
             link.queue(&AMQPFrame::Method(CHANNEL, publish))?;

@@ -14,8 +14,9 @@ use super::suspects::Suspects;
 use super::{LinkError, encode, handshake};
 use crate::config::Options;
 use crate::logging::Throttle;
-use crate::relay::{Hub, Phase, Shared};
+use crate::relay::{Hub, Shared};
 use crate::sink::deadline::{Deadline, within};
+use crate::sink::stopping;
 use crate::status::Blocker;
 
 /// The broker objects to the message itself. Other codes blame the exchange or the permissions.
@@ -31,7 +32,6 @@ pub struct Publisher<'a> {
     deadline: Deadline<u64>,
     /// Nothing more goes until all that is outstanding has its outcome.
     pausing: bool,
-
     refused_log: Throttle,
     returned_log: Throttle,
 }
@@ -47,7 +47,6 @@ impl<'a> Publisher<'a> {
             routes: Routes::new(options),
             deadline: Deadline::new(options.delivery.link_timeout),
             pausing: false,
-
             refused_log: Throttle::default(),
             returned_log: Throttle::default(),
         }
@@ -74,7 +73,7 @@ impl<'a> Publisher<'a> {
             };
             tokio::select! {
                 biased;
-                () = hub.wait_until(|shared| shared.phase != Phase::Running), if idle => break,
+                () = stopping(hub), if idle => break,
                 transferred = self.link.wire.transfer() => transferred?,
                 () = hub.wait_until(has_work) => {}
                 () = async { sleep_until(retry_at.unwrap_or_else(Instant::now).into()).await }, if retry_at.is_some() => {}

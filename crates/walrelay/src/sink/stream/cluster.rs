@@ -14,10 +14,10 @@ use rabbitmq_stream_protocol::commands::query_offset::QueryOffsetRequest;
 use rabbitmq_stream_protocol::commands::query_publisher_sequence::QueryPublisherRequest;
 use rabbitmq_stream_protocol::{ResponseCode, ResponseKind};
 
-use super::link::{Address, CORRELATION, Link, Reply, unexpected};
+use super::link::{Address, CORRELATION, Link, Reply};
 use super::refused;
 use crate::config::Options;
-use crate::sink::{Broker, LinkError};
+use crate::sink::{Broker, LinkError, unexpected};
 
 /// A publisher's id is one byte.
 const PUBLISHERS_A_LINK: usize = 256;

@@ -1,8 +1,6 @@
 //! A message in AMQP 1.0's format, which is what a stream holds, laid out as RabbitMQ itself stores
 //! an AMQP 0-9-1 message. The codec's own message owns every part, and so would copy each.
 
-use std::time::SystemTime;
-
 use bytes::BufMut;
 use serde_json::Value;
 use walrelay_core::{Message, Property};
@@ -45,7 +43,7 @@ pub fn message(out: &mut Vec<u8>, message: &Message, is_recent: bool) {
     for (name, value) in [
         (
             "x-basic-delivery-mode",
-            Some(Field::Byte(if message.transient { 1 } else { 2 })),
+            Some(Field::Byte(message.delivery_mode())),
         ),
         (
             "x-basic-expiration",
@@ -62,10 +60,6 @@ pub fn message(out: &mut Vec<u8>, message: &Message, is_recent: bool) {
     }
     annotations.close();
 
-    let since_1970 = |time: SystemTime| {
-        time.duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap_or_default()
-    };
     let mut properties = Section::open(out, PROPERTIES, LIST);
     for field in [
         Some(Field::Text(&message.id)),
@@ -78,8 +72,8 @@ pub fn message(out: &mut Vec<u8>, message: &Message, is_recent: bool) {
         property(Property::ContentEncoding).map(Field::Symbol),
         None, // expiry time
         message
-            .timestamp
-            .map(|time| Field::Milliseconds(since_1970(time).as_millis() as u64)),
+            .since_1970()
+            .map(|time| Field::Milliseconds(time.as_millis() as u64)),
         app_id.filter(|_| is_recent), // group id
     ] {
         properties.put(field.unwrap_or(Field::Null));

@@ -18,7 +18,7 @@ use super::refused;
 use crate::config::Options;
 use crate::sink::deadline::within;
 use crate::sink::wire::Wire;
-use crate::sink::{Broker, LinkError, introduction};
+use crate::sink::{Broker, LinkError, WRONG_LOGIN, introduction, unexpected};
 
 /// Answers come in the order of their questions, so one correlation id does for all.
 pub const CORRELATION: u32 = 1;
@@ -139,19 +139,14 @@ impl Link {
         if let Some(code) = self.call(log_in).await?.refusal() {
             return Err(refused(
                 format!("it refuses the login ({code:?})"),
-                "correct the user and password in --broker-url or --broker-password-file; guest works only from localhost",
+                WRONG_LOGIN,
             ));
         }
 
         let ResponseKind::Tunes(tune) = self.next().await?.kind else {
             return Err(unexpected("tune"));
         };
-        let limits = [Some(tune.max_frame_size), broker.uri.query.frame_max];
-        let frame_max = limits
-            .into_iter()
-            .flatten()
-            .filter(|limit| *limit > 0)
-            .fold(MAX_FRAME, u32::min);
+        let frame_max = broker.frame_max(tune.max_frame_size, MAX_FRAME);
         self.queue(TunesCommand::new(frame_max, broker.heartbeat().into()))?;
         self.wire.start_heartbeats(broker.heartbeat());
         self.frame_max = frame_max as usize;
@@ -217,10 +212,6 @@ impl Reply {
         Some(self.code.clone().unwrap_or(ResponseCode::UnknownFrame))
             .filter(|code| *code != ResponseCode::Ok)
     }
-}
-
-pub fn unexpected(wanted: &str) -> LinkError {
-    LinkError::Protocol(format!("no {wanted} came"))
 }
 
 fn property(properties: &HashMap<String, String>, name: &str) -> String {

@@ -157,10 +157,12 @@ impl Producer {
             link.queue(ask_last_id(&self.stream, &series.name(&self.stem)))?;
         }
         link.wire.outbox.append(&mut self.staged);
-        // One of thousands of streams must not keep the room of its largest batch.
-        self.staged.shrink_to(1024);
         (self.open_frame, self.highest) = (None, self.highest.max(batch_end));
         Ok(question)
+    }
+
+    pub fn shrink_to(&mut self, bytes: usize) {
+        self.staged.shrink_to(bytes);
     }
 
     /// The answer to it was harmless.

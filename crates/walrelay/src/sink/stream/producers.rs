@@ -8,15 +8,16 @@ use walrelay_core::ledger::Ticket;
 use walrelay_core::{Message, StreamShape, stable_hash};
 
 use super::cluster::Seat;
-use super::link::unexpected;
 use super::numbering::Series;
 use super::producer::{OVERHEAD, Producer, Publish, Question};
 use super::topology::partition;
 use super::{Cluster, encode};
-use crate::sink::LinkError;
+use crate::sink::{LinkError, unexpected};
 
 /// Above this many bytes, staged events go before more are taken.
 const MOST_STAGED: usize = 128 * 1024;
+/// Shared out, since thousands of streams must not each keep the room of their largest batch.
+const MOST_KEPT: usize = 4 * MOST_STAGED;
 
 #[derive(Default)]
 pub struct Producers {
@@ -206,6 +207,7 @@ impl Producers {
     pub fn send(&mut self, cluster: &mut Cluster, witness: Option<u64>) -> Result<(), LinkError> {
         let staged = std::mem::take(&mut self.staged);
         self.in_flight += staged.events;
+        let room = MOST_KEPT / self.all.len().max(1);
         for index in staged.producers {
             let link = self.all[index].seat.link;
             if let Some(question) = self.all[index].send(&mut cluster.links[link], witness)? {
@@ -214,6 +216,7 @@ impl Producers {
                     .or_default()
                     .push_back((index, question));
             }
+            self.all[index].shrink_to(room);
         }
         Ok(())
     }

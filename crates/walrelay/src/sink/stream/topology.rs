@@ -7,10 +7,10 @@ use rabbitmq_stream_protocol::{Request, ResponseCode, ResponseKind};
 use tracing::info;
 use walrelay_core::StreamShape;
 
-use super::link::{CORRELATION, unexpected};
+use super::link::CORRELATION;
 use super::{Cluster, refused};
 use crate::config::Options;
-use crate::sink::LinkError;
+use crate::sink::{LinkError, unexpected};
 
 /// The seed with which RabbitMQ's own clients hash a routing key.
 const PARTITION_SEED: u32 = 104_729;

@@ -5,7 +5,7 @@ use crate::steps::{IMPATIENT, stand_by, start_a_slow_drain, until_delivered};
 
 #[tokio::test]
 async fn a_kill_inside_a_transaction_of_eighty_thousand_events_repeats_none() {
-    let scenario = on_stream(&[]).await;
+    let scenario = on_private_postgres(&[]).await;
     // Its lease must outlast the stall.
     let relay = scenario.run(&["--link-timeout", "5m"]).await;
     let stall = Stall::wal_beyond(&scenario, 40_000).await;
@@ -137,9 +137,13 @@ async fn a_killed_broker_still_knows_what_it_has() {
     let broker = RabbitMq::private().await;
     let setup = Setup {
         brokers: vec![broker.clone()],
+        // A long stall would keep other scenarios from making their slots.
+        postgres: Some(Postgres::private().await),
         ..Setup::stream()
     };
     let scenario = setup.start().await;
+    // A broker that is killed within a second of its first stream can come back without a leader for it.
+    broker.restart().await;
     kill_ahead(&scenario, &[], &Event::many(100, 5)).await;
     let stall = Stall::wal(&scenario).await;
     let relay = scenario.run(&["--link-timeout", "5m"]).await;

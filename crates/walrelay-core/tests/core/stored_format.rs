@@ -91,5 +91,10 @@ fn the_text_of_the_routing_never_changes() {
     let mut rules = rules();
     rules.exchange = "to-{topic}".parse().unwrap();
     rules.filter = vec!["topic!=a".parse().unwrap()];
-    assert_eq!(rules.routing(), "");
+    let expected = concat!(
+        r#"(None, Template([Text("to-"), Column("topic")]), None, ColumnChoices { id: None, payload: None, "#,
+        "key: None, kind: None, headers: None, created: None, not_before: None, status: None, sent_at: None, ",
+        r#"retries: None }, [Condition { column: "topic", values: ["a"], negated: true }], None)"#,
+    );
+    assert_eq!(rules.routing(), expected);
 }

@@ -230,8 +230,8 @@ begin
 
     -- Part of the relay's producer names, so that no other set-up shares them. A recovery draws anew.
     alter table walrelay.relay add incarnation bigint not null default hashtextextended(gen_random_uuid()::text, 0);
-    -- The value of `writes` at the last record that parked an event.
-    alter table walrelay.relay add parking_record bigint not null default 0;
+    -- For each recent ledger, newest first: the number of its last record that parked an event, and its tag.
+    alter table walrelay.relay add parkings bigint[] not null default '{}';
     -- The producer and the publishing id under which it may have gone to a stream. A row's is its id.
     alter table walrelay.backlog add run bigint;
     alter table walrelay.dead_letter add run bigint, add serial bigint;

@@ -9,6 +9,11 @@ use walrelay_tests::*;
 
 use crate::steps::{assert_once_each, succeed, without_init};
 
+const POLL: &[(&str, &str)] = &[
+    ("WALRELAY_SOURCE", "poll"),
+    ("WALRELAY_AFTER_CONFIRM", "delete"),
+];
+
 /// Before Postgres 15 there are no row filters, and `operating` tests the refusal.
 fn has_shards() -> bool {
     Postgres::major() >= 15

@@ -99,10 +99,7 @@ async fn a_logical_message_goes_through_the_shard_of_its_keys_rows() {
 async fn polling_shards_send_each_row_once() {
     let setup = Setup {
         schema: OUTBOX,
-        environment: &[
-            ("WALRELAY_SOURCE", "poll"),
-            ("WALRELAY_AFTER_CONFIRM", "delete"),
-        ],
+        environment: POLL,
         init: false,
         ..Setup::default()
     };

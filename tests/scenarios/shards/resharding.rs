@@ -58,10 +58,7 @@ async fn the_number_goes_up_and_down_under_load_on_a_queue_and_on_a_stream() {
 #[tokio::test]
 async fn polling_shards_change_their_number_too() {
     let setup = Setup {
-        environment: &[
-            ("WALRELAY_SOURCE", "poll"),
-            ("WALRELAY_AFTER_CONFIRM", "delete"),
-        ],
+        environment: POLL,
         init: false,
         ..Setup::default()
     };
@@ -213,5 +210,20 @@ async fn events_that_only_the_relays_own_settings_make_are_not_passed_over() {
     change.wait_for("nobody runs it").await;
     let _relay = scenario.walrelay(&["run"]).spawn();
     change.exit().await.success();
+    assert_once_each(&scenario, 10).await;
+}
+
+#[tokio::test]
+async fn a_polling_relay_goes_on_after_a_change_that_was_abandoned() {
+    let setup = Setup {
+        environment: POLL,
+        ..Setup::default()
+    };
+    let scenario = setup.start().await;
+    scenario
+        .sql("UPDATE walrelay.relay SET ends_at = pg_current_wal_lsn()")
+        .await;
+    scenario.commit(&Event::many(10, 0)).await;
+    let _relay = scenario.run(&[]).await;
     assert_once_each(&scenario, 10).await;
 }

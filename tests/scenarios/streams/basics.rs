@@ -144,3 +144,41 @@ async fn bytes_arrive_as_they_are_and_null_as_an_empty_body() {
     let _relay = scenario.run(&[]).await;
     assert_eq!(scenario.check().await.delivered, 2);
 }
+
+#[tokio::test]
+async fn a_permission_that_is_withdrawn_for_a_while_loses_nothing() {
+    // More streams than the broker remembers permissions for.
+    let ends: Vec<_> = (0..16).map(|number| format!("-{number}")).collect();
+    let ends: Vec<_> = ends.iter().map(String::as_str).collect();
+    let (scenario, events) = (before_streams(&ends).await, || of_topics(&ends, 1));
+    let (broker, user) = (&scenario.brokers[0], scenario.name.as_str());
+    let permit = async |write| {
+        broker
+            .ctl(&["set_permissions", user, ".*", write, ".*"])
+            .await
+    };
+    broker.ctl(&["add_user", user, "guest"]).await;
+    permit(".*").await;
+    let url = scenario.broker_url().replacen("guest", user, 1);
+    let relay = scenario
+        .run(&[
+            "--broker-url",
+            &url,
+            "--stream",
+            &named(&scenario, "{topic}"),
+        ])
+        .await;
+    deliver(&scenario, &events()).await;
+
+    permit("^$").await;
+    let refused = events();
+    scenario.commit(&refused).await;
+    scenario.oracle.allow_repeats(ids(&refused));
+    // Later versions look at the permission only when a publisher is declared.
+    if RabbitMq::version().starts_with("3.10.") {
+        relay.wait_for("is not open to this user").await;
+    }
+    permit(".*").await;
+    scenario.commit(&events()).await;
+    assert_eq!(scenario.check().await.delivered, 48);
+}

@@ -141,9 +141,9 @@ async fn an_event_that_was_early_before_a_kill_and_is_due_after_it_is_not_droppe
 
 #[tokio::test]
 async fn an_event_whose_parking_a_restore_has_undone_is_not_dropped() {
-    let scenario = on_private_postgres(&[]).await;
+    let (scenario, older) = (on_private_postgres(&[]).await, fussed_over(1));
+    park(&scenario, &older).await;
     let events = [order("ada"), order("1")];
-    scenario.oracle.let_keys_overtake();
     scenario.commit(&events).await;
     let copy = snapshot(&scenario.postgres).await;
     let relay = scenario.run(FUSSY).await;
@@ -151,6 +151,8 @@ async fn an_event_whose_parking_a_restore_has_undone_is_not_dropped() {
     relay.stop().await;
 
     restore(&scenario.postgres, &copy).await;
+    // It goes first, and under another name.
+    retry(&scenario, &older).await;
     scenario.oracle.allow_repeats(ids(&events));
     drain(&scenario, &[]).await;
 }

@@ -300,6 +300,13 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// So that tests that start together install once.
+pub(crate) fn lock() -> Result<File> {
+    let lock = File::create(cache()?.join("lock"))?;
+    lock.lock()?;
+    Ok(lock)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -341,11 +348,4 @@ mod tests {
             assert!(error.contains("choose 14 to 18"), "{error}");
         }
     }
-}
-
-/// So that tests that start together install once.
-pub(crate) fn lock() -> Result<File> {
-    let lock = File::create(cache()?.join("lock"))?;
-    lock.lock()?;
-    Ok(lock)
 }

@@ -195,11 +195,15 @@ impl<'a> Keeper<'a> {
             });
             (record, receipts)
         });
+        let parkings = (!record.parked.is_empty())
+            .then(|| hub.read(|shared| shared.witness.with_parking(memory.writes.get() + 1)));
         // After the record was taken, so that the check covers every position in it.
         self.inspect().await?;
-        memory
-            .writes
-            .set(store.record(epoch, &record, &receipts).await?);
+        memory.writes.set(
+            store
+                .record(epoch, &record, &receipts, parkings.as_deref())
+                .await?,
+        );
         self.conclude_record();
         Ok(())
     }
@@ -222,7 +226,7 @@ impl<'a> Keeper<'a> {
             shared.ledger.handle_recorded(&record);
             shared.sink_awaits_record = false;
             if !record.parked.is_empty() {
-                shared.witness.parking_record = memory.writes.get();
+                shared.witness.handle_parking(memory.writes.get());
             }
             shared.receipts.drain(..receipts);
             shared.position = shared

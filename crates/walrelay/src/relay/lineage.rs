@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 use walrelay_core::stable_hash;
 
+use super::Hub;
 use crate::config::Options;
 use crate::failure::{Damage, Result};
 use crate::source::{Item, Mark, Translator};
@@ -56,6 +57,15 @@ impl Lineage {
         let routing = format!("{:?}", (incarnation, messages, tables));
         (self.epoch, self.routing) = (epoch, stable_hash(&[routing.as_bytes()]));
     }
+}
+
+/// Has the next tenure publish under other names, if an id was passed over.
+pub async fn leave_hole(hub: &Hub, store: &Store) -> Result<()> {
+    if hub.read(|shared| shared.lineage.has_hole) {
+        store.rename_producers().await?;
+        hub.update(|shared| (shared.lineage.has_hole, shared.lease) = (false, None));
+    }
+    Ok(())
 }
 
 /// Reads the slot from the marked commit on, without moving it, and fails unless that is what comes.

@@ -45,6 +45,8 @@ impl<'a> Poller<'a> {
             queued += self.tenure.store.enqueue_pending(outbox, reach).await?;
         }
         if reach == Reach::All {
+            // A cut that `reshard` has abandoned would keep every poll empty.
+            self.tenure.store.lift_cut().await?;
             self.next_far_poll = started + FAR_POLL_PERIOD.max(FAR_POLL_SHARE * started.elapsed());
         }
         Ok(queued > 0)

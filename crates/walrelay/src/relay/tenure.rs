@@ -147,10 +147,7 @@ async fn relay(
         taken = seat::take(options, hub, memory, store, &guard) => taken?,
         () = nothing_left_to_store(hub) => return Ok(()),
     };
-    if hub.read(|shared| shared.lineage.has_hole) {
-        store.rename_producers().await?;
-        hub.update(|shared| shared.lineage.has_hole = false);
-    }
+    lineage::leave_hole(hub, store).await?;
     let state = store.take_over(Some(memory.holder)).await?;
     guard.inspect_fully().await?.ensure_sound()?;
 
@@ -191,7 +188,11 @@ async fn relay(
     tokio::select! {
         biased;
         Some(failure) = OptionFuture::from(reader.as_mut().map(Reader::run)) => return Err(failure),
-        () = hub.wait_until(|shared| !shared.lineage.is_settled()) => return Err(Failure::Interrupted(lineage::UNSETTLED)),
+        () = hub.wait_until(|shared| !shared.lineage.is_settled()) => {
+            // While the slot is held, so that no standby goes on under the old names.
+            lineage::leave_hole(hub, store).await?;
+            return Err(Failure::Interrupted(lineage::UNSETTLED));
+        }
         stopped = keeper.run() => stopped?,
         never = janitor::run(&tenure) => match never {},
     }
@@ -225,7 +226,7 @@ impl Tenure<'_> {
                 shared.ledger.reload(state.progress);
                 shared.receipts.clear();
                 shared.unanswered = None;
-                shared.witness = Witness::after(state.writes, state.parking_record);
+                shared.witness = Witness::new(state.parkings);
             });
             memory.writes.set(state.writes);
             store.set_holder(state.epoch, memory.holder).await?;

@@ -49,7 +49,7 @@ impl<'a> Peek<'a> {
     }
 
     /// Whether it has no transaction at all, and so no event under any settings.
-    pub async fn is_empty(mut self) -> Result<bool> {
+    pub async fn is_empty(&mut self) -> Result<bool> {
         loop {
             match self.next_item().await? {
                 Some(Item::Checkpoint(_)) => {}

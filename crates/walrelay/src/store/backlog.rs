@@ -18,6 +18,15 @@ pub(super) const MOST_AT_ONCE: i64 = 50_000;
 pub(super) const OF_THIS_RELAY: &str =
     "outbox = any (array(select id from walrelay.outbox where relay = $1))";
 
+/// Whether an entry's id is in this array. Before Postgres 17 only a range can narrow a scan of the
+/// index's second column.
+pub(super) fn is_among(numbers: &str) -> String {
+    format!(
+        "id = any ({numbers}::bigint[])
+        and id between (select min(n) from unnest({numbers}) n) and (select max(n) from unnest({numbers}) n)"
+    )
+}
+
 impl Store {
     /// Shows `visit` the undelivered rows that are not parked, oldest first, until it says enough.
     pub async fn visit_pending(
@@ -111,12 +120,14 @@ impl Store {
         numbers: &[i64],
         run: i64,
     ) -> Result<Vec<i64>> {
-        let sql = "
-            with joined as (
-                update walrelay.backlog set run = coalesce(run, $5) where outbox = $3 and id = any ($4)
+        let sql = &format!(
+            "with joined as (
+                update walrelay.backlog set run = coalesce(run, $5) where outbox = $3 and {}
                     and exists (select from walrelay.relay where name = $1 and epoch = $2)
                 returning id, run)
-            select array(select run from joined order by id)";
+            select array(select run from joined order by id)",
+            is_among("$4")
+        );
         let params: Params = &[&self.name, &epoch, &outbox, &numbers, &run];
         let runs: Vec<i64> = self.durably(self.value(sql, params)).await?;
         (runs.len() == numbers.len())
@@ -140,8 +151,10 @@ impl Store {
 
     /// Takes rows that no longer exist off the backlog, and returns their ids.
     pub async fn forget_backlog(&self, outbox: i32, numbers: &[i64]) -> Result<Vec<String>> {
-        let sql =
-            "delete from walrelay.backlog where outbox = $1 and id = any ($2) returning event_id";
+        let sql = &format!(
+            "delete from walrelay.backlog where outbox = $1 and {} returning event_id",
+            is_among("$2")
+        );
         self.texts(sql, &[&outbox, &numbers]).await
     }
 

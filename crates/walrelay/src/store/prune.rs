@@ -27,7 +27,7 @@ impl Store {
                 AfterConfirm::Keep | AfterConfirm::Delete => format!("({marked} or {pending})"),
             });
         let sql = format!(
-            "close all; begin; set local enable_nestloop = off;
+            "close all; begin; set local enable_nestloop = off; set local enable_bitmapscan = on;
              declare old_rows cursor with hold for select format('%s', t.{id}) from {} t
              where t.{} < now() - interval '{} s' and {} and {}
                 and not exists (select from walrelay.backlog b where b.outbox = {outbox} and b.event_id = format('%s', t.{id}))

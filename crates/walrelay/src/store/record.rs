@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use walrelay_core::Event;
 use walrelay_core::ledger::{Origin, Parked, Reason, Record};
 
-use super::backlog::OF_THIS_RELAY;
+use super::backlog::{OF_THIS_RELAY, is_among};
 use super::query::Named;
 use super::state::LOST_EPOCH;
 use super::{Receipt, Store};
@@ -24,16 +24,17 @@ const UNTRANSLATABLE: &str = "22P05";
 ///
 /// The `unnest`s of one select list run in step, so each list makes a table of its arrays.
 static RECORD: LazyLock<String> = LazyLock::new(|| {
+    let is_finished = is_among("$finished_rows");
     format!(
         "with fence as (
             update walrelay.relay set writes = writes + 1,
-                parking_record = case cardinality($letter::bigint[]) when 0 then parking_record else writes + 1 end,
+                parkings = coalesce($parkings, parkings),
                 position = greatest(position, $position), done_until = greatest(done_until, $done_until),
                 through_lsn = $through_lsn, through_ordinal = $through_ordinal,
                 except_lsns = $except_lsns, except_ordinals = $except_ordinals
             where name = $1 and epoch = $epoch returning history, writes),
         delivered_rows as (
-            delete from walrelay.backlog using fence where {OF_THIS_RELAY} and id = any ($finished_rows)),
+            delete from walrelay.backlog using fence where {OF_THIS_RELAY} and {is_finished}),
         delivered_letters as (
             delete from walrelay.dead_letter using fence where id = any ($finished_letters)),
         settled as (
@@ -88,14 +89,16 @@ impl Store {
         epoch: i64,
         record: &Record<Event, Position, Checkpoint>,
         receipts: &[Receipt],
+        parkings: Option<&[i64]>,
     ) -> Result<i64> {
         match self
-            .write_record(epoch, record, receipts, str::to_owned)
+            .write_record(epoch, record, receipts, parkings, str::to_owned)
             .await
         {
             // A logical message or a setting can hold characters that the database's encoding lacks.
             Err(failure) if failure.has_sqlstate(&[UNTRANSLATABLE]) => {
-                self.write_record(epoch, record, receipts, ascii).await
+                self.write_record(epoch, record, receipts, parkings, ascii)
+                    .await
             }
             written => written,
         }
@@ -106,6 +109,7 @@ impl Store {
         epoch: i64,
         record: &Record<Event, Position, Checkpoint>,
         receipts: &[Receipt],
+        parkings: Option<&[i64]>,
         storable: fn(&str) -> String,
     ) -> Result<i64> {
         let checkpoint = record.safe.as_ref().map(|safe| safe.get());
@@ -133,6 +137,7 @@ impl Store {
 
         let values: Named = &[
             ("epoch", &epoch),
+            ("parkings", &parkings),
             ("position", &checkpoint.map(|safe| safe.lsn)),
             ("done_until", &last_commit.map(|commit| commit.time)),
             ("through_lsn", &through.as_ref().map(lsn)),

@@ -112,8 +112,8 @@ impl Store {
     }
 
     async fn compensate(&self, function: &str, numbers: &[i64]) -> Result<()> {
-        // The application's function runs under the application's policies.
-        self.script("set local row_security = on").await?;
+        // The application's function runs under the application's policies and plans.
+        self.script("set local row_security = on; set local enable_bitmapscan = default; set local random_page_cost = default").await?;
         let sql = format!("select {function}(event::jsonb) from unnest($1::text[]) event");
         for chunk in numbers.chunks(100) {
             let letters = self.whole_letters(chunk).await?;

@@ -25,8 +25,8 @@ pub struct State {
     pub holder: Option<i64>,
     /// How many records were stored.
     pub writes: i64,
-    /// The number of the last one that parked an event.
-    pub parking_record: i64,
+    /// Those that parked an event, as the stream sink names them.
+    pub parkings: Vec<i64>,
     /// None without a slot.
     pub position: Option<Lsn>,
     /// Every event committed up to then is done.
@@ -130,7 +130,7 @@ impl State {
             epoch: row.try_get("epoch")?,
             holder: row.try_get("holder")?,
             writes: row.try_get("writes")?,
-            parking_record: row.try_get("parking_record")?,
+            parkings: row.try_get("parkings")?,
             position: row.try_get("position")?,
             done_until: row.try_get("done_until")?,
             progress: Progress {

@@ -41,7 +41,8 @@ impl<'a> Session<'a> {
         println!("\n## `{}`: {}\n", case.name, case.title);
         let outcome = async {
             if !case.standby {
-                return Ok(self.rounds(case, contestants).await);
+                self.rounds(case, contestants).await;
+                return Ok(());
             }
             self.backlog = None;
             let standby = guarded(5 * PATIENCE, self.arena.add_standby()).await?;

@@ -135,13 +135,8 @@ impl Producers {
                 .await?;
             producer.handle_declared(&stem, series, last_id);
             found.last_id = found.last_id.max(last_id);
-            if last_id > 0 {
-                found.witnesses.extend(
-                    cluster
-                        .offset(producer.seat, &producer.stream, &stem)
-                        .await?,
-                );
-            }
+            let witness = cluster.offset(producer.seat, &producer.stream, &stem);
+            found.witnesses.extend(witness.await?);
         }
         Ok(found)
     }

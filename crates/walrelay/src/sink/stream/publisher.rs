@@ -175,15 +175,15 @@ impl<'a> Publisher<'a> {
                 .declare(&mut self.cluster, (&stream, &shape), series, &routing);
         let Found { last_id, witnesses } = declare.await?;
         self.hub.update(|shared| {
-            let drops_ids = last_id >= first_id;
             // Without a lease another relay may have been at work. The next turn declares anew.
             if !may_publish(shared)
                 || is_outdated(self.epoch, shared)
-                || (drops_ids && doubt(shared, series, last_id))
+                || (last_id >= first_id && doubt(shared, series, last_id))
             {
                 return Ok(());
             }
-            if drops_ids && !witnesses.iter().all(|offset| shared.witness.knows(*offset)) {
+            // Under any series, since the first to publish replaces the witness.
+            if !witnesses.iter().all(|offset| shared.witness.knows(*offset)) {
                 return Err(Fault::Hole(refused(
                     "a restore or a failover has lost dead letters that the stream has passed",
                     "the relay sends those events, and repeats the ones after them",

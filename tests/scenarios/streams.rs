@@ -96,3 +96,10 @@ async fn bodies(scenario: &Scenario, end: &str) -> Vec<Vec<u8>> {
     let messages = contents(scenario, end).await.into_iter();
     messages.map(|message| message.body).collect()
 }
+
+/// Before 3.13 a broker has no filter values, and creates no super stream over this protocol.
+pub fn is_recent() -> bool {
+    !["3.10.", "3.11.", "3.12."]
+        .iter()
+        .any(|old| RabbitMq::version().starts_with(old))
+}

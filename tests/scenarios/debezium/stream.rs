@@ -4,7 +4,7 @@ use walrelay_tests::{Event, Setup};
 
 use super::properties::{assert_has, translate};
 use super::{Configuration, TABLES};
-use crate::streams::{contents, filtered};
+use crate::streams::{contents, filtered, is_recent};
 
 /// Options of that sink, one a line and without their prefix.
 fn options(lines: &str) -> String {
@@ -109,6 +109,9 @@ async fn a_value_that_cannot_be_meant_is_refused_and_no_password_is_printed_unas
 #[tokio::test]
 async fn the_encoded_key_is_the_message_id_and_picks_the_partition_and_a_header_is_the_filter_value()
  {
+    if !is_recent() {
+        return;
+    }
     let setup = Setup {
         schema: TABLES,
         init: false,

@@ -10,7 +10,10 @@ use crate::steps::{start_a_slow_drain, while_committing};
 #[tokio::test]
 async fn the_relay_finds_and_follows_the_leader_by_its_address_or_through_a_load_balancer() {
     let nodes = RabbitMq::cluster(RabbitMqOptions::default()).await;
-    by_the_advertised_address(&nodes).await;
+    // Older tools cannot move a leader.
+    if is_recent() {
+        by_the_advertised_address(&nodes).await;
+    }
     through_a_load_balancer(&nodes).await;
 }
 

@@ -33,6 +33,9 @@ pub async fn filtered(
 
 #[tokio::test]
 async fn a_consumer_of_one_value_gets_its_events_and_a_null_is_no_value() {
+    if !is_recent() {
+        return;
+    }
     let scenario = on_stream(&[("WALRELAY_STREAM_FILTER_VALUE", "region-{key}")]).await;
     let _relay = scenario.run(&[]).await;
     let events = [Some("eu"), Some("us"), None, Some("eu")].map(|key| Event {
@@ -50,6 +53,9 @@ async fn a_consumer_of_one_value_gets_its_events_and_a_null_is_no_value() {
 
 #[tokio::test]
 async fn events_with_and_without_a_value_are_deduplicated_together() {
+    if !is_recent() {
+        return;
+    }
     let scenario = on_stream(&[("WALRELAY_STREAM_FILTER_VALUE", "{key}")]).await;
     let events = (0..30).flat_map(|_| [Event::many(2, 2), Event::many(1, 0)].concat());
     kill_ahead(&scenario, &[], &events.collect::<Vec<_>>()).await;
@@ -85,4 +91,16 @@ async fn a_header_of_any_type_can_be_the_value() {
         .output()
         .await
         .failure(2, &["keep one"]);
+}
+
+#[tokio::test]
+async fn an_older_broker_is_named_as_the_reason_to_wait() {
+    if is_recent() {
+        return;
+    }
+    let scenario = before_streams(&[""]).await;
+    for flag in ["--stream-filter-value={key}", "--partitions=2"] {
+        let relay = scenario.walrelay(&["run", flag]).spawn();
+        relay.wait_for("needs RabbitMQ 3.13 or later").await;
+    }
 }

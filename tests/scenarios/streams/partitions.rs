@@ -49,12 +49,18 @@ async fn a_template_makes_a_stream_for_each_value_and_each_is_deduplicated() {
 
 #[tokio::test]
 async fn a_super_stream_is_created_and_keys_go_where_rabbitmqs_clients_send_them() {
+    if !is_recent() {
+        return;
+    }
     let scenario = before_streams(THREE).await;
     assert_hashed(&scenario, &["--partitions", "3"], THREE).await;
 }
 
 #[tokio::test]
 async fn binding_keys_name_the_partitions_and_give_their_order() {
+    if !is_recent() {
+        return;
+    }
     let partitions = &["-eu", "-us", "-asia"];
     let scenario = before_streams(partitions).await;
     assert_hashed(&scenario, &["--partition-keys", "eu,us,asia"], partitions).await;
@@ -72,6 +78,9 @@ async fn a_super_stream_that_exists_is_used_as_it_is() {
 
 #[tokio::test]
 async fn a_row_without_a_key_goes_by_its_id() {
+    if !is_recent() {
+        return;
+    }
     let scenario = before_streams(THREE).await;
     let events = [2, 1, 3].map(|last| Event {
         id: format!("00000000-0000-4000-8000-ffffffffff0{last}"),
@@ -87,6 +96,9 @@ async fn a_row_without_a_key_goes_by_its_id() {
 
 #[tokio::test]
 async fn each_partition_is_deduplicated_after_a_kill() {
+    if !is_recent() {
+        return;
+    }
     let (scenario, flags) = (before_streams(THREE).await, ["--partitions", "3"]);
     let events = [Event::many(100, 20), Event::many(100, 0)].concat();
     kill_ahead(&scenario, &flags, &events).await;
@@ -115,6 +127,9 @@ async fn a_partition_that_is_behind_the_others_gets_all_that_it_lacks() {
 
 #[tokio::test]
 async fn the_limits_of_a_new_stream_or_partition_are_those_given() {
+    if !is_recent() {
+        return;
+    }
     let limits = [
         "--stream-max-age=36h",
         "--stream-max-size=2GB",

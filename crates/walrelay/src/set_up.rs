@@ -69,14 +69,12 @@ pub fn may_create_tables(options: &Options) -> bool {
 
 /// In one transaction, so that a mistake in the settings leaves nothing behind.
 pub async fn create_schema(store: &Store, options: &Options, with_tables: bool) -> Result<Scripts> {
+    let scripts = Scripts::for_all_shards(options);
     store.script("begin").await?;
     if with_tables {
-        store
-            .script(&Scripts::for_all_shards(options).outbox())
-            .await?;
+        store.script(&scripts.outbox()).await?;
     }
-    let scripts =
-        Scripts::for_all_shards(options).with_columns(&store.checked_tables(options).await?);
+    let scripts = scripts.with_columns(&store.checked_tables(options).await?);
     store.script(&scripts.setup()).await?;
     store.script("commit").await?;
     Ok(scripts)

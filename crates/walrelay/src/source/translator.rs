@@ -98,9 +98,9 @@ impl<'a> Translator<'a> {
             }
             Message::Logical { prefix, content } => {
                 let (commit, position) = self.next_position()?;
-                let id = default_id(commit, position, self.shard);
+                let shard = self.shard;
                 if let Some(reader) = self.reader_for(&prefix) {
-                    let (mapping, row) = reader.read(content, &id);
+                    let (mapping, row) = reader.read(content, &default_id(commit, position, shard));
                     return Ok(self.event(mapping, row, commit, position));
                 }
             }

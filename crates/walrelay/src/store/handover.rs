@@ -130,7 +130,7 @@ impl Store {
                 return Ok(false);
             }
             for statement in [MOVE_LETTERS, MOVE_RECEIPTS, SWAP] {
-                self.query(statement, &[&self.family]).await?;
+                self.run(statement, &[&self.family]).await?;
             }
             self.durably(self.script("commit")).await.map(|()| true)
         };

@@ -17,7 +17,7 @@ impl Store {
              where name = $1",
             if keep_slot { "" } else { forget }
         );
-        self.query(&sql, &[&self.name, &since]).await?;
+        self.run(&sql, &[&self.name, &since]).await?;
         let sql = "select pg_drop_replication_slot(slot_name) from pg_replication_slots
             where slot_name = $1::text and not $2";
         self.run(sql, &[&self.name, &keep_slot]).await

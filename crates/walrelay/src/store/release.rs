@@ -87,7 +87,7 @@ impl Store {
             order by kept, {PLACE}"#,
             routed = oldest_of_routes(MOST_AT_ONCE, RESTS),
         );
-        self.query(&sql, &[&self.name, &held, &numbers(draining)])
+        self.run(&sql, &[&self.name, &held, &numbers(draining)])
             .await?;
         let mut candidates = Candidates {
             has_more: true,
